@@ -71,6 +71,10 @@ class Storage:
         """Raises `FileNotFoundError` only if the file is not there."""
         return self.store(location).read(location)
 
+    def size(self, location: str) -> int | None:
+        """Ask the store for one file's size in bytes. Return None if there is no such file."""
+        return self.store(location).size(location)
+
     def create(self, location: str) -> Any:
         """A PyArrow output stream for a new file. Once closed, it is durable after the next `sync`."""
         return self.store(location).create(location)

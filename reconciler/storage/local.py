@@ -47,6 +47,13 @@ class LocalStore(Store):
         with open(self.path(location), "rb", buffering=0) as file:
             return file.readall()
 
+    def size(self, location: str) -> int | None:
+        try:
+            status = os.stat(self.path(location))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
+
     def _make_room(self, location: str) -> str:
         path = os.path.abspath(self.path(location))
         self._make_folder(os.path.dirname(path))

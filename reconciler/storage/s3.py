@@ -148,6 +148,15 @@ class S3Store(Store):
         with _failing_as_files_do(location):
             return self._patience.retry(download)
 
+    def size(self, location: str) -> int | None:
+        with _failing_as_files_do(location):
+            try:
+                return int(self._client.head_object(Bucket=self._bucket, Key=_key(location))["ContentLength"])
+            except AWS_ERRORS as error:
+                if http_status(error) != 404:
+                    raise
+        return None
+
     def create(self, location: str) -> Any:
         if not self._encryption:
             return super().create(location)

@@ -53,6 +53,10 @@ class Store:
         with self.filesystem().open_input_stream(self.path(location), compression=None) as stream:
             return bytes(stream.read())
 
+    def size(self, location: str) -> int | None:
+        size: int | None = self.filesystem().get_file_info(self.path(location)).size  # None unless it is a file
+        return size
+
     def create(self, location: str) -> Any:
         return self.filesystem().open_output_stream(self.path(location), compression=None)
 

@@ -55,6 +55,13 @@ class WebHdfsStore(Store):
     def read(self, location: str) -> bytes:
         return self._call("GET", "OPEN", location).content
 
+    def size(self, location: str) -> int | None:
+        try:
+            status = self._call("GET", "GETFILESTATUS", location).json()["FileStatus"]
+        except FileNotFoundError:
+            return None
+        return int(status["length"]) if status["type"] == "FILE" else None
+
     def write(self, location: str, content: bytes) -> None:
         self._upload(location, content)
 

@@ -55,6 +55,13 @@ def test_files_are_listed_as_their_folder_was_spelled(place):
         storage.read(f"{root}/none")
 
 
+def test_the_size_of_one_file(place):
+    storage, root = place
+    storage.write(f"{root}/t/a b", b"abc")
+    storage.write(f"{root}/t/empty", b"")
+    assert [storage.size(f"{root}/{name}") for name in ("t/a b", "t/empty", "t/none", "t")] == [3, 0, None, None]
+
+
 def test_copy_and_move(place):
     storage, root = place
     (file,) = fill(storage, root, "a")

@@ -5,7 +5,7 @@ from pyiceberg.table.snapshots import Snapshot
 
 from reconciler.iceberg.convert import read_fields, read_order, read_spec
 from reconciler.model.names import TableName
-from reconciler.model.record import read_record, without_records
+from reconciler.model.record import HOLD, read_record, without_records
 from reconciler.model.table import Definition, LiveTable
 from reconciler.model.types import walk
 
@@ -40,6 +40,7 @@ def observe(name: TableName, table: Table) -> LiveTable:
         last_partition_id=max([metadata.last_partition_id or 999, *(f.id for spec in specs for f in spec.fields)]),
         metadata_location=table.metadata_location,
         snapshot_id=metadata.current_snapshot_id,
+        hold=metadata.properties.get(HOLD) or None,
         handle=table,
     )
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from reconciler.errors import ReconcileError
+from reconciler.errors import Conflict, ReconcileError
+from reconciler.model.commit import Commit
 from reconciler.model.policy import Policy
 from reconciler.model.properties import in_parts
 
@@ -17,18 +18,40 @@ PREFIX = "reconcile."
 """Every property of ours starts with this."""
 
 _STATE = PREFIX + "state."
-_VERSION = 1
+_VERSION = 2
+
+HOLD = PREFIX + "hold"
+"""Says why no file of the table may be deleted until someone has looked at it, and has unset this property."""
+
+
+@dataclass(frozen=True, slots=True)
+class FormerColumn:
+    """A column that an apply dropped. Other engines may remove the old schemas that name it."""
+
+    parent_id: int
+    name: str
+    id: int
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
+    """Two records are equal if they come from the same declaration. The other fields are bookkeeping, which is brought
+    up to date when an apply commits to the table anyway, so a record of version 1 needs no step to upgrade it."""
+
     properties: tuple[str, ...] = ()
     """The keys that we manage, sorted."""
     policy: Policy = field(default_factory=Policy)
     dropped_columns: tuple[tuple[str, ...], ...] = ()
-    """The entries of `dropped_columns` that have had their one chance to act, sorted."""
+    """Entries of `dropped_columns` that were already applied, sorted. They never drop a later column of that name."""
     table: str = ""
     """The name that it was applied under, in lower case. Properties follow a table that is renamed or copied."""
+    retention_column_id: int | None = field(default=None, compare=False)
+    """The field id of the column of `policy.rows`. None in version 1, and for a Hive table, which has no ids."""
+    former_columns: tuple[FormerColumn, ...] = field(default=(), compare=False)
+    revision: int = field(default=0, compare=False)
+    """Counts the changes of the record, so that a saved plan is stale even after a change and its revert."""
+    commit: Commit | None = field(default=None, compare=False)
+    """The newest commit that has changed the record."""
 
 
 @lru_cache(maxsize=1)
@@ -64,6 +87,19 @@ def _parse(text: str) -> Record:
         return _adapter().validate_python(stored)
     except (ValueError, KeyError, TypeError) as error:
         raise ReconcileError(f"the {_STATE}* properties are damaged: unset them, and adopt the table again") from error
+
+
+def same_policy(before: Mapping[str, str], after: Mapping[str, str]) -> bool:
+    """Whether two sets of a table's properties hold the same applied policy."""
+    old, new = (read_record(each) or Record() for each in (before, after))
+    ids = {old.retention_column_id, new.retention_column_id} - {None}
+    return (old.policy, old.table) == (new.policy, new.table) and len(ids) < 2
+
+
+def require_same_policy(planned: Mapping[str, str], now: Mapping[str, str]) -> None:
+    """Raise `Conflict` if another apply has changed the table's policy since a step was planned from it."""
+    if not same_policy(planned, now):
+        raise Conflict("another apply changed the table's policy meanwhile")
 
 
 def without_records(properties: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from reconciler.model.commit import Commit
 from reconciler.model.layout import PartitionField, SortField, Spec
 from reconciler.model.names import ColumnPath, TableName
 from reconciler.model.policy import Policy
@@ -41,6 +42,8 @@ class Source:
     """The line of each top-level key."""
     inherited: dict[str, str] = field(default_factory=dict)
     """The defaults file behind each inherited key, such as `retention.snapshots`."""
+    commit: Commit | None = None
+    """What to record as the table's newest commit. Planning fills it in, unless the table has seen a newer one."""
 
     def line_of(self, key: str) -> int:
         """0 if the file leaves the key out."""
@@ -65,6 +68,8 @@ class DeclaredTable:
     keep_extra_columns: bool = False
     foreign_definition: bool = False
     """`definition: external`: another tool owns everything but the properties and the policy."""
+    start_empty: tuple[str, ...] = ()
+    """The identities of tables, dropped or of a like name, in whose place a new and empty one is wanted."""
     source: Source = field(default_factory=Source, compare=False)
 
 
@@ -101,6 +106,8 @@ class LiveTable:
     snapshot_id: int | None = None
     unfinished: bool = False
     """Hive: a compaction was stopped, or is still running."""
+    hold: str | None = None
+    """Iceberg: why an earlier run asked that no file be deleted."""
     handle: Any = field(default=None, compare=False, repr=False)
     """The backend's own object. Nothing else looks inside."""
 

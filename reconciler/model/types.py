@@ -69,6 +69,8 @@ class Field:
     renamed_from: tuple[str, ...] = ()
     line: int = field(default=0, compare=False)
     """Where the table's file declares it."""
+    start_empty: int | None = None
+    """In a declaration: the id of the dropped column of this name, in whose place a new and empty one is wanted."""
 
 
 def _inner(inner: Field) -> str:

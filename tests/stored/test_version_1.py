@@ -65,6 +65,6 @@ def test_a_hive_journal():
 
 def test_what_a_newer_release_stored_is_refused():
     with pytest.raises(ReconcileError, match="upgrade reconcile"):
-        read_record({"reconcile.state.0": '{"version":2}'})
+        read_record({"reconcile.state.0": '{"version":99}'})
     with pytest.raises(ReconcileError, match="upgrade reconcile"):
         parse_plan(b'{"format_version":2}', "plan")

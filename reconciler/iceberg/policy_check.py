@@ -1,0 +1,76 @@
+"""Checks after a commit that deletes, for what a REST catalog cannot assert before it.
+
+A REST commit can require refs, schemas and specs to be unchanged, but not properties, which hold the policy. So an
+apply can lengthen retention in the moment between our last look and our commit. Every other catalog refuses that commit.
+"""
+
+from collections.abc import Collection
+
+from pyiceberg.table import Table
+from pyiceberg.table.update import AssertRefSnapshotId, SetPropertiesUpdate, SetSnapshotRefUpdate
+
+from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.iceberg.catalog import Catalog
+from reconciler.iceberg.commit import Attempt, commit
+from reconciler.model.history import Stamp
+from reconciler.model.properties import in_parts
+from reconciler.model.record import HOLD, same_policy
+
+
+class PolicyChanged(UnknownOutcome):
+    """A commit landed after the policy that allowed it was replaced. The files that it added must stay."""
+
+
+def roll_back_if_policy_changed(
+    catalog: Catalog, planned: Table, committed: Table, ours: Collection[int], stamp: Stamp
+) -> None:
+    """Undo a row expiry, whose snapshot is one of `ours`, if the table's policy changed before it landed."""
+    snapshot = next((each for each in committed.snapshots() if each.snapshot_id in ours), None)
+    if snapshot is None or same_policy(planned.properties, committed.properties):
+        return
+
+    def build(table: Table) -> Attempt:
+        main = table.refs()["main"]
+        if main.snapshot_id != snapshot.snapshot_id:
+            raise Conflict("another writer has committed since")
+        rollback = main.model_dump(by_alias=True) | {"ref-name": "main", "snapshot-id": snapshot.parent_snapshot_id}
+        head = AssertRefSnapshotId(ref="main", snapshot_id=main.snapshot_id)
+        return Attempt([head], [SetSnapshotRefUpdate.model_validate(rollback)])
+
+    what = "another apply changed the table's policy just as rows were being expired"
+    try:
+        commit(catalog, committed, build, stamp, ["roll back the expiry of rows, because the policy changed"])
+    except ReconcileError as error:
+        reason = (
+            f"{what}, and the expiry could not be rolled back ({error}). The rows are still in snapshot "
+            f"{snapshot.parent_snapshot_id}, from which you can copy them back"
+        )
+        raise hold_files(catalog, committed, stamp, reason) from error
+    raise PolicyChanged(f"{what}, so that commit was rolled back and its rows are kept. Apply again")
+
+
+def hold_if_policy_changed(catalog: Catalog, planned: Table, now: Table, stamp: Stamp) -> None:
+    """Keep the files of snapshots that were just expired, if the table's policy has changed since `planned`."""
+    if not same_policy(planned.properties, now.properties):
+        reason = "another apply changed the table's policy just as snapshots were being expired"
+        raise hold_files(catalog, now, stamp, reason, planned.metadata_location)
+
+
+def hold_files(
+    catalog: Catalog, table: Table, stamp: Stamp, reason: str, metadata_location: str | None = None
+) -> UnknownOutcome:
+    """Stop later runs from deleting the table's files too, and return the error that ends this run's work on it.
+
+    `metadata_location` is a metadata file that still has what was lost.
+    """
+    if metadata_location:
+        reason += f". To get back what was lost, register the table from {metadata_location}"
+    hold = Attempt(updates=[SetPropertiesUpdate(updates={HOLD: in_parts(reason)[0]})])
+    try:
+        commit(catalog, table, lambda current: hold, stamp, ["keep all files until someone has looked at the table"])
+    except ReconcileError as error:
+        return UnknownOutcome(
+            f"{reason}. No file was deleted, but later runs could not be told to keep the files ({error}). "
+            "Turn retention off until you have what you need"
+        )
+    return UnknownOutcome(f"{reason}. No file was deleted, and none will be until the table property {HOLD} is unset")

@@ -7,6 +7,7 @@ from reconciler.declare import keys
 from reconciler.declare.properties import refusal
 from reconciler.declare.settings import Settings
 from reconciler.declare.writing import CANCELLED, OFF, ON, Inline
+from reconciler.model.engine_options import engine_option
 from reconciler.model.layout import VOID, PartitionField, SortField
 from reconciler.model.names import backticks, full_path, show_name
 from reconciler.model.policy import FilesPolicy, Policy
@@ -79,6 +80,8 @@ def _is_noise(live: LiveTable, key: str, value: str) -> bool:
     if column := re.fullmatch(r"write\..*?\.column\.(.*)", key):  # left behind when its column went
         columns = live.definition.columns
         return not (resolve(columns, (column[1],)) or resolve(columns, tuple(column[1].split("."))))
+    if (option := engine_option(key, value, live.format, {})) and (option.kept_by_athena or not option.may_be_meant):
+        return True  # it stays on the table, and a file that declared it would be flagged
     return bool(_NOISE.fullmatch(key) or _FOLDERS.fullmatch(key)) or _SET_AT_CREATION.get(key) == value
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from reconciler.declare.problems import quoted, suggestion
 from reconciler.declare.units import parse_count
 from reconciler.model.layout import IDENTITY, PartitionField, SortField, Transform
-from reconciler.model.names import TableName
+from reconciler.model.names import TableName, backticks
 
 MAX_LENGTH = 4000
 
@@ -20,21 +20,48 @@ _SORT = re.compile(rf"{_TERM}(?:\s*\b(?P<way>asc|desc)(?:ending)?)?(?:\s*\bnulls
 _TABLE_PART = re.compile(rf"{_QUOTED}|[\w$-]+")
 _TIME = ("year", "month", "day", "hour")
 _TRANSFORMS = {name: name for name in ("identity", *_TIME, "bucket", "truncate", "void")}
-_TRANSFORMS |= {f"{name}s": name for name in _TIME} | {"date": "day", "date_hour": "hour"}
+_TRANSFORMS |= {f"{name}s": name for name in _TIME} | {"date": "day", "to_date": "day", "date_hour": "hour"}
+
+_DOUBLE_QUOTED = re.compile(rf'({_QUOTED})|(?<![^\s.,(])"((?:[^"]|"")++)"')
+_UNIT = r"(?P<unit>year|month|day|hour)"
+_COLUMN = rf"\s*+(?P<column>{_PATH})\s*+"
+_TIME_EXPRESSIONS = (
+    rf"(?:date|datetime|timestamp)_trunc\s*+\({_COLUMN},\s*+{_UNIT}\s*+\)",  # BigQuery
+    rf"date_trunc\s*+\(\s*+'?{_UNIT}'?\s*+,{_COLUMN}\)",  # Snowflake, Trino and PostgreSQL
+    rf"cast\s*+\({_COLUMN}as\s++date\s*+\)",
+    rf"(?P<column>\w++|{_QUOTED})::date\b",
+)
+_ADVICE = {
+    r"range\s*\(": "write day(ts), month(ts) or year(ts) for ranges of time, or truncate(1000, id) for numbers",
+    r"list\s*\(": "write the column's name alone, which gives one partition for each value",
+    r"(hash|mod)\s*\(": "write bucket(16, id), with the number of partitions that you want",
+    r"range_bucket\s*\(": "write truncate(10, id), with the width of each range",
+    r"(substr|substring|left)\s*\(": "write truncate(4, code), with the number of characters to keep",
+    r"\w+_trunc\s*\(": "time is cut by year(ts), month(ts), day(ts) or hour(ts), and by no other unit",
+    r"zorder\s*\(": "list the columns to sort by, the one that queries filter on most first",
+    rf"{_PATH}\s+(string|(big|small|tiny)?int(eger)?|long|date|timestamp|boolean|(var)?char|decimal)\b": (
+        "declare the column and its type under `columns`, and write only its name here"
+    ),
+}
+"""For the expressions of other engines that no transform matches."""
 
 
 def unquote(name: str) -> str:
     return name[1:-1].replace("``", "`") if name.startswith("`") else name
 
 
-def _match(pattern: re.Pattern[str] | str, text: str) -> re.Match[str] | None:
+def _require_short(text: str) -> None:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"this is longer than {MAX_LENGTH:,} characters")
-    return re.fullmatch(pattern, text.strip())
+
+
+def _is_path(text: str) -> bool:
+    _require_short(text)
+    return re.fullmatch(_PATH, text.strip()) is not None
 
 
 def parse_path(text: str) -> tuple[str, ...]:
-    if not _match(_PATH, text):
+    if not _is_path(text):
         raise ValueError(
             f"{quoted(text)} is not a column: list columns one by one, and put backticks around a name "
             'with spaces or punctuation, as in "`order id`"'
@@ -43,7 +70,7 @@ def parse_path(text: str) -> tuple[str, ...]:
 
 
 def parse_table_name(text: str) -> TableName:
-    parts = re.findall(_NAME, text) if _match(_PATH, text) else []
+    parts = re.findall(_NAME, text) if _is_path(text) else []
     if not parts or not all(map(_TABLE_PART.fullmatch, parts)):
         raise ValueError(
             f"{quoted(text)} is not a table name: write namespace.table, with backticks around a part "
@@ -55,6 +82,29 @@ def parse_table_name(text: str) -> TableName:
     if any(re.search(r"[\x00-\x1f]", part) or {".", ".."} & set(re.split(r"[/\\]", part)) for part in name):
         raise ValueError(f"{quoted(text)} cannot name a table's folder: it holds a control character, . or ..")
     return name
+
+
+def parse_column(text: str) -> tuple[str, ...]:
+    """As `parse_path`, and a name may also stand in SQL's double quotes."""
+    return parse_path(_with_backticks(text))
+
+
+def _with_backticks(text: str) -> str:
+    return _DOUBLE_QUOTED.sub(lambda match: match[1] or backticks(match[2].replace('""', '"')), text)
+
+
+def _match_field(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+    """Match a partition or sort field, after respelling what other engines write for the same."""
+    _require_short(text)
+    spelled = _with_backticks(text.strip())
+    if time := next(filter(None, (re.match(each, spelled, re.I) for each in _TIME_EXPRESSIONS)), None):
+        spelled = f"{time.groupdict().get('unit', 'day')}({time['column']}){spelled[time.end() :]}"
+    match = pattern.fullmatch(spelled)
+    if not match or (match["function"] and match["function"].lower() not in _TRANSFORMS):
+        for start, advice in _ADVICE.items():
+            if re.match(start, spelled, re.I):
+                raise ValueError(f"a table file cannot say {quoted(text)}: {advice}")
+    return match
 
 
 def _term(match: re.Match[str]) -> tuple[tuple[str, ...], Transform]:
@@ -77,7 +127,7 @@ def _term(match: re.Match[str]) -> tuple[tuple[str, ...], Transform]:
 @lru_cache(maxsize=1024)
 def parse_partition_field(text: str) -> PartitionField:
     """The source is as typed: see `types.resolve`."""
-    if not (match := _match(_PARTITION, text)):
+    if not (match := _match_field(_PARTITION, text)):
         raise ValueError(
             f"{quoted(text)} is not a partition field: write one to a list item, such as region, day(ts) or "
             "bucket(16, id) as shard, with backticks around a name that holds spaces or punctuation"
@@ -88,7 +138,7 @@ def parse_partition_field(text: str) -> PartitionField:
 @lru_cache(maxsize=1024)
 def parse_sort_field(text: str) -> SortField:
     """The source is as typed: see `types.resolve`."""
-    if not (match := _match(_SORT, text)):
+    if not (match := _match_field(_SORT, text)):
         raise ValueError(
             f"{quoted(text)} is not a sort field: write one to a list item, such as id or ts desc nulls last, "
             "with backticks around a name that holds spaces or punctuation"

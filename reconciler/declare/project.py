@@ -9,6 +9,7 @@ from reconciler.declare.conflicts import KEYS_IN_CONFLICTS, Written, conflicts
 from reconciler.declare.defaults import Defaults
 from reconciler.declare.environments import LOCAL, read_environment
 from reconciler.declare.nodes import Entries, Node
+from reconciler.declare.pasted_options import top_level_entries
 from reconciler.declare.problems import Problems, quoted, suggestion
 from reconciler.declare.reader import Reader, items
 from reconciler.declare.sources import DEFAULTS_FILES, MISNAMED_PROJECT_FILE, PROJECT_FILE, TABLES, Sources
@@ -67,7 +68,7 @@ class Loader:
         self.environments: Mapping[str, Node | None] = written or {LOCAL: None}
         # With its environments in doubt, every table would be reported for what is one mistake.
         self._settled = bool(written) or not self.problems
-        self._layers = {"": self._reader.mapping(self._top.get("defaults"), "defaults", keys.DEFAULTS)}
+        self._layers = {"": top_level_entries(self._reader, self._top.get("defaults"), "defaults", keys.DEFAULTS)}
         self.table_files: list[str] = []
         for file in self._sources.table_files():
             if basename(file).lower() not in DEFAULTS_FILES:
@@ -76,7 +77,7 @@ class Loader:
                 self._sources.refuse(file, "this folder has another defaults file: merge the two")
             else:
                 document = self._sources.only_document(file)
-                self._layers[dirname(file)] = self._reader.mapping(document, "defaults", keys.DEFAULTS)
+                self._layers[dirname(file)] = top_level_entries(self._reader, document, "defaults", keys.DEFAULTS)
 
     def _project_file(self) -> Entries:
         if self._sources.exists(PROJECT_FILE):
@@ -105,7 +106,7 @@ class Loader:
         for file in self.table_files:
             folder = dirname(file)
             for document in self._sources.documents(file) or ():
-                entries = reader.mapping(document, "a table", keys.TABLE)
+                entries = top_level_entries(reader, document, "a table", keys.TABLE)
                 if isinstance(document.value, dict) and defaults.covers(folder, entries):
                     declaration = read_declaration(reader, self.root, document, entries, defaults.settings(folder))
                     if declaration.name:

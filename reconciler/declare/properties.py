@@ -9,7 +9,7 @@ from reconciler.secrets import is_secret_key
 MAX_KEY_LENGTH = 255
 MAX_VALUE_LENGTH = 4000
 
-_OWN_KEY = {"format-version": "format_version", "comment": "comment", "location": "location"}
+_HAVE_OWN_KEY = ("format-version", "comment", "location")
 _KEPT_BY_CATALOGS = re.compile(
     r"uuid|snapshot-count|current-snapshot-.*|current-schema|default-partition-spec|default-sort-order"
     r"|schema\.name-mapping\.default|table_type|(previous_)?metadata_location|EXTERNAL|transient_lastDdlTime"
@@ -43,8 +43,8 @@ def refusal(key: str, value: str, format_: Format) -> str | None:
         return f"a property's key needs 1 to {MAX_KEY_LENGTH} characters"
     if key.startswith(PREFIX):
         return f"properties that start with {PREFIX} are reconcile's own records: remove {key}"
-    if key in _OWN_KEY:
-        return f"{key} is not a property: write `{_OWN_KEY[key]}:` beside `table:`"
+    if key in _HAVE_OWN_KEY:
+        return f"{key} is not a property: move it beside `table:`, as `{key.replace('-', '_')}:` with the same value"
     if _KEPT_BY_CATALOGS.fullmatch(key) or (format_ == "hive" and _KEPT_BY_HIVE.fullmatch(key)):
         return f"the property {key} is kept by the catalog or by engines: remove it"
     # Per-column settings end in a column's name, and a column may well be called `token`.

@@ -1,10 +1,11 @@
 """Reads the keys that refer to columns: `identifier`, `partition_by`, `sort_by` and `retention.rows`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from reconciler.declare import keys
 from reconciler.declare.columns import UNREADABLE
-from reconciler.declare.expressions import parse_partition_field, parse_path, parse_sort_field
+from reconciler.declare.expressions import parse_column, parse_partition_field, parse_path, parse_sort_field
 from reconciler.declare.nodes import Node
 from reconciler.declare.problems import nearest
 from reconciler.declare.reader import Reader, items
@@ -12,6 +13,7 @@ from reconciler.declare.units import parse_duration
 from reconciler.model.layout import IDENTITY, VOID, PartitionField, SortField, Transform
 from reconciler.model.names import ColumnPath, backticks, show_name, show_path
 from reconciler.model.policy import RowRetention
+from reconciler.model.sql_lists import split_list
 from reconciler.model.table import Format
 from reconciler.model.time_format import TIME_TYPES, check_time_format
 from reconciler.model.types import Field, Primitive, Struct, children, resolve, walk
@@ -27,6 +29,14 @@ class References:
         self.reader = reader
         self.columns = columns
         self.format = format_
+
+    def expressions(self, node: Node | None) -> Iterator[Node]:
+        """Yield the items of a YAML list, or of a list that was pasted from SQL, such as `ARRAY['day(ts)', 'id']`."""
+        for item in items(node):
+            if not isinstance(item.value, str) or any(column.name == item.value for column in self.columns):
+                yield item
+            else:
+                yield from (Node(text, item.mark, item.plain) for text in split_list(item.value))
 
     def find(self, node: Node, names: tuple[str, ...]) -> tuple[ColumnPath, Primitive, list[Field]] | None:
         """A primitive column outside lists and maps: its path, its type, and the fields on the way to it."""
@@ -53,6 +63,8 @@ class References:
     def advice(self, names: tuple[str, ...]) -> str:
         if len(self.reader.problems) > _MAX_ADVISED:
             return ""
+        if names[0].upper() in ("_PARTITIONTIME", "_PARTITIONDATE"):
+            return ": a table keeps no time of ingestion, so add a column that the writer fills, and name that"
         every = list(walk(self.columns))
         if any(path == (".".join(names),) for path, _ in every):
             return f': for the column with a dot in its name, write "{backticks(".".join(names))}"'
@@ -72,8 +84,8 @@ class References:
 
     def identifier(self, node: Node | None) -> tuple[ColumnPath, ...]:
         paths: list[ColumnPath] = []
-        for item in items(node):
-            if not (names := self.reader.parse(item, parse_path)) or not (found := self.find(item, names)):
+        for item in self.expressions(node):
+            if not (names := self.reader.parse(item, parse_column)) or not (found := self.find(item, names)):
                 continue
             path, type_, chain = found
             if path in paths:
@@ -87,7 +99,7 @@ class References:
 
     def partition_by(self, node: Node | None) -> tuple[PartitionField, ...]:
         fields: list[PartitionField] = []
-        for item in items(node):
+        for item in self.expressions(node):
             typed = self.reader.parse(item, parse_partition_field)
             if typed and (path := self.source(item, typed.source, typed.transform)):
                 field = replace(typed, source=path)
@@ -115,7 +127,7 @@ class References:
 
     def sort_by(self, node: Node | None) -> tuple[SortField, ...]:
         fields: list[SortField] = []
-        for item in items(node):
+        for item in self.expressions(node):
             typed = self.reader.parse(item, parse_sort_field)
             if typed and (path := self.source(item, typed.source, typed.transform)):
                 if any((other.source, other.transform) == (path, typed.transform) for other in fields):

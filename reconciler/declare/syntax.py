@@ -12,7 +12,8 @@ MAX_DEPTH = 100
 
 # Only these shapes are ever repeated in a message: the rest of a line may be a credential.
 _NEEDS_QUOTES = (
-    re.compile(r"""\btype:\s+(\w+\s*<.*>|\w+\s*\[\s*\d+\s*\])"""),
+    re.compile(r"""\btype:\s+(\w+\s*<.*>|\w[\w ]*(?:\([\d, ]+\))?(?:\[\s*\d*\s*\])+)"""),
+    re.compile(r"""(?i)\b(ARRAY\s*\['.*'\])"""),
     re.compile(r"""(?:[\[,]|type:)\s*(\w+\([^()]*(?:`|\$\{)[^()]*\)[\w ]*)"""),
     re.compile(r"""(?:[\[,]\s*|:\s+)((?:[^\s,{}\[\]"']*\$\{\w+\})+[^,{}\[\]"']*)(?=[,\]}]|$)"""),
     re.compile(r"""^\s*(?:-|(?:table|renamed_from|column):)\s+(`.*?)\s*(?:\s#.*)?$"""),

@@ -1,52 +1,31 @@
-"""Column types as people type them."""
+"""Column types as people type them, or paste them from an engine's DDL."""
 
 import re
 from functools import lru_cache
 
 from reconciler.declare.expressions import unquote
-from reconciler.declare.problems import nearest, quoted
+from reconciler.declare.problems import quoted
+from reconciler.declare.type_names import PHRASES, primitive, require_known
 from reconciler.model.table import Format
-from reconciler.model.types import Field, ListOf, MapOf, Primitive, Struct, Type
+from reconciler.model.types import Field, ListOf, MapOf, Primitive, Struct, Type, children
 
 MAX_DEPTH = 32
 MAX_LENGTH = 100_000
 BARE_STRUCT = Struct(())
 """Stands, by identity, for a `struct` that `fields` is to fill."""
 
-_TOKEN = re.compile(r"`(?:[^`]|``)++`|'(?:[^']|'')*+'|\w[\w$-]*|\S")
-_SHARED = {"bool": "boolean", "integer": "int", "real": "float", "dec": "decimal", "numeric": "decimal"} | {
-    name: name for name in ("boolean", "int", "float", "double", "decimal", "date", "string", "binary", "variant")
-}
-_NAMES: dict[Format, dict[str, str]] = {
-    "iceberg": _SHARED
-    | {name: name for name in ("long", "time", "timestamp", "timestamptz", "uuid", "fixed", "unknown")}
-    | {name: name for name in ("timestamp_ns", "timestamptz_ns", "geometry", "geography")}
-    | dict.fromkeys(("tinyint", "smallint", "byte", "short"), "int")
-    | {"bigint": "long", "varchar": "string", "char": "string"}
-    | {"timestamp_ntz": "timestamp", "timestamp_ltz": "timestamptz"},
-    "hive": _SHARED
-    | {name: name for name in ("tinyint", "smallint", "bigint", "varchar", "char", "timestamp", "timestamp_ntz")}
-    | {"byte": "tinyint", "short": "smallint", "long": "bigint", "void": "void"}
-    | {"timestamp_ltz": "timestamp", "timestamptz": "timestamp"},
-}
-_PHRASES: dict[str, dict[tuple[str, ...], str]] = {
-    "timestamp": {
-        ("with", "time", "zone"): "timestamp_ltz",
-        ("with", "local", "time", "zone"): "timestamp_ltz",
-        ("without", "time", "zone"): "timestamp_ntz",
-    },
-    "double": {("precision",): "double"},
-}
-_ADVICE = {
-    "text": "string",
-    "json": "string",
-    "datetime": "timestamp, or timestamptz for an instant",
-    "number": "decimal(precision,scale)",
-    "int32": "int",
-    "int64": "long",
-    "int8": "long for 8 bytes, or int",
-    "float64": "double",
-    "bytes": "binary",
+_TOKEN = re.compile(r"""`(?:[^`]|``)++`|'(?:[^']|'')*+'|"(?:[^"]|"")++"|\w[\w$-]*|\S""")
+_CLOSING = {"<": ">", "(": ")", "[": "]"}
+_STRUCTS = ("struct", "row", "record", "object")
+_LENGTH_IN_SQUARE_BRACKETS = ("fixed", "varchar", "char", "decimal", "dec", "numeric")
+"""After any other type, `[3]` is PostgreSQL's spelling of an array."""
+_CLAUSES = {
+    ("not", "null"): "write `required: true` beside the type, in place of `not null`",
+    ("primary", "key"): "in place of `primary key`, write `required: true`, and list the column under `identifier`",
+    ("comment",): "write the column's comment beside the type, as `comment: text`",
+    ("options",): "in place of `options`, write the column's description beside the type, as `comment: text`",
+    ("default",): "a type holds no `default`: remove it, and let the writer supply the value",
+    ("collate",): "a type holds no `collate`: remove it. Engines compare the column's text byte by byte",
 }
 
 
@@ -57,21 +36,36 @@ def parse_type(text: str, format_: Format = "iceberg") -> Type:
         raise ValueError(f"the type is longer than {MAX_LENGTH:,} characters: list its fields under `fields`")
     parser = _Parser(text, format_)
     found = parser.type(1)
-    if parser.take("not", "null"):
-        raise ValueError("write `required: true` beside the type, in place of `not null`")
+    parser.take("null")
+    for words, advice in _CLAUSES.items():
+        if parser.take(*words):
+            raise ValueError(advice)
     parser.expect("")
     return found
+
+
+def _require_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"the type is nested more than {MAX_DEPTH} levels deep")
+
+
+def _levels(type_: Type) -> int:
+    return 1 + max((_levels(child.type) for child in children(type_)), default=0)
+
+
+def _unquote_text(token: str) -> str:
+    return token[1:-1].replace(token[0] * 2, token[0])
 
 
 class _Parser:
     def __init__(self, text: str, format_: Format) -> None:
         self.text = text
         self.format = format_
-        self.tokens = _TOKEN.findall(text)
+        self.tokens: list[str] = _TOKEN.findall(text)
         self.at = 0
 
-    def peek(self) -> str:
-        return self.tokens[self.at] if self.at < len(self.tokens) else ""
+    def peek(self, ahead: int = 0) -> str:
+        return self.tokens[self.at + ahead] if self.at + ahead < len(self.tokens) else ""
 
     def pop(self) -> str:
         token = self.peek()
@@ -93,43 +87,69 @@ class _Parser:
         self.at += 1
 
     def type(self, depth: int) -> Type:
-        if depth > MAX_DEPTH:
-            raise ValueError(f"the type is nested more than {MAX_DEPTH} levels deep")
+        """Read a type, with what may follow it to make a collection of it: `int[]`, `int array`, `int multiset`."""
+        _require_depth(depth)
+        found = self.named_type(depth)
+        while True:
+            if self.take("multiset"):
+                found = self.multiset(found)
+            elif self.take("array") or self.peek() == "[":
+                if not self.take("[", "]") and self.peek() == "[":
+                    self.numbers()  # PostgreSQL accepts a size, and enforces none
+                found = ListOf(Field("element", found))
+            else:
+                return found
+            _require_depth(depth - 1 + _levels(found))
+
+    def named_type(self, depth: int) -> Type:
         if not self.peek()[:1].isalpha():
             raise self.unexpected("a type's name")
         word = self.pop().lower()
-        if word not in ("list", "array", "map", "struct"):
+        opens = self.peek() in ("<", "(")
+        if word not in ("list", "array", "map", "multiset", *_STRUCTS) or (word == "object" and not opens):
             return self.primitive(word)
-        if not self.take("<"):
-            if word == "struct":
+        if not opens:
+            if word in _STRUCTS:
                 return BARE_STRUCT
             example = "map<string, int>" if word == "map" else "list<string>"
-            raise ValueError(f"{word} needs the types that it holds in angle brackets, as in {example}")
+            untyped = ". For Snowflake's array of any values, write string or variant" if word == "array" else ""
+            raise ValueError(f"{word} needs the types that it holds in angle brackets, as in {example}{untyped}")
+        close = _CLOSING[self.pop()]
         found: Type
-        if word == "struct":
-            found = self.struct(depth)
-        elif word == "map":
-            key = Field("key", self.type(depth + 1), required=True)
+        if word in _STRUCTS:
+            found = self.struct(depth, close)
+        elif word in ("map", "multiset"):
+            key = self.type(depth + 1)
             self.take("not", "null")
-            self.expect(",")
-            found = MapOf(key, Field("value", self.type(depth + 1), self.required()))
+            if word == "multiset":
+                found = self.multiset(key)
+            else:
+                self.expect(",")
+                found = MapOf(Field("key", key, required=True), Field("value", self.type(depth + 1), self.required()))
         else:
             found = ListOf(Field("element", self.type(depth + 1), self.required()))
-        self.expect(">")
+        self.expect(close)
         return found
 
+    def multiset(self, element: Type) -> MapOf:
+        """Flink stores a multiset as a map from each element to its count."""
+        return MapOf(Field("key", element, required=True), Field("value", Primitive("int"), self.format == "iceberg"))
+
     def required(self) -> bool:
-        required = self.take("not", "null")
+        required = not self.take("null") and self.take("not", "null")
         if required and self.format == "hive":
             raise ValueError("a Hive table cannot enforce `not null`: remove it, or use an Iceberg table")
         return required
 
-    def struct(self, depth: int) -> Struct:
+    def struct(self, depth: int, close: str) -> Struct:
         fields: dict[str, Field] = {}
-        while self.peek() != ">":
-            if not re.match(r"\w|`.", self.peek(), re.S):
+        while self.peek() != close:
+            if not re.match(r'\w|[`"].', self.peek(), re.S):
                 raise self.unexpected("a field's name")
-            name = unquote(self.pop())
+            if self.peek(1) in (",", close, "(", "<"):
+                raise ValueError("every field of a struct needs a name and a type, as in struct<a:int, b:string>")
+            token = self.pop()
+            name = _unquote_text(token) if token.startswith('"') else unquote(token)
             if (key := name.lower() if self.format == "hive" else name) in fields:
                 raise ValueError(f"the field {quoted(name)} is repeated in the type")
             self.take(":")
@@ -139,51 +159,43 @@ class _Parser:
         return Struct(tuple(fields.values()))
 
     def comment(self) -> str | None:
-        if not self.take("comment"):
+        """Read Spark's `comment 'x'`, Flink's bare `'x'`, or BigQuery's `options(description = "x")`."""
+        in_options = self.take("options", "(", "description", "=")
+        if not (in_options or self.take("comment") or self.peek().startswith("'")):
             return None
-        if not re.match(r"'.", self.peek(), re.S):
+        if not re.match(r"""['"].""", self.peek(), re.S):
             raise self.unexpected("a comment in single quotes")
-        return self.pop()[1:-1].replace("''", "'") or None
+        text = _unquote_text(self.pop())
+        if in_options:
+            self.expect(")")
+        return text or None
 
     def numbers(self) -> list[int]:
-        if not (close := {"(": ")", "[": "]"}.get(self.peek())):
-            return []
-        self.pop()
+        close = _CLOSING[self.pop()]
         found: list[int] = []
         while not found or self.take(","):
-            if not re.fullmatch(r"[0-9]{1,9}", self.peek()):
+            if not re.fullmatch(r"[0-9]{1,10}", self.peek()):
                 raise self.unexpected("a number")
             found.append(int(self.pop()))
         self.expect(close)
         return found
 
-    def primitive(self, word: str) -> Primitive:
-        word = next((meant for words, meant in _PHRASES.get(word, {}).items() if self.take(*words)), word)
-        if (name := _NAMES[self.format].get(word)) is None:
-            raise ValueError(self.unknown(word))
-        numbers = self.numbers()
-        if name == "decimal":
-            return _decimal(numbers or ([10] if self.format == "hive" else []))
-        if word in ("fixed", "varchar", "char") and (numbers or name != "string"):
-            if len(numbers) != 1 or not numbers[0]:
-                raise ValueError(f"{word} needs a length of at least 1, as in {word}(16)")
-            return Primitive({"fixed": f"fixed[{numbers[0]}]", "string": name}.get(name, f"{name}({numbers[0]})"))
-        if numbers:
-            raise ValueError(f"the type {word} takes no length or precision: write {name}")
-        return Primitive(name)
+    def phrase(self, start: str) -> str:
+        """Extend a type's name by the words that belong to it, as in `double precision`."""
+        return next((" ".join(words) for words in PHRASES if words[0] == start and self.take(*words[1:])), start)
 
-    def unknown(self, word: str) -> str:
-        if self.format == "hive" and word in _NAMES["iceberg"]:
-            return f"a Hive table has no type {word}: use one of Spark SQL's, or an Iceberg table"
-        if meant := _ADVICE.get(word) or nearest(word, [*_NAMES[self.format], "list", "array", "map", "struct"]):
-            return f"unknown type {quoted(word)}: did you mean {meant}?"
-        return f"unknown type {quoted(word)}: expected one of {', '.join(sorted(set(_NAMES[self.format].values())))}"
-
-
-def _decimal(numbers: list[int]) -> Primitive:
-    if len(numbers) not in (1, 2):
-        raise ValueError("decimal needs a precision and a scale, as in decimal(12,2)")
-    precision, scale = [*numbers, 0][:2]
-    if not 1 <= precision <= 38 or scale > precision:
-        raise ValueError(f"decimal({precision},{scale}) needs a precision from 1 to 38, and a scale of at most that")
-    return Primitive(f"decimal({precision},{scale})")
+    def primitive(self, first: str) -> Primitive:
+        word = self.phrase(first)
+        require_known(word, self.format)
+        if word in ("geometry", "geography") and self.peek() == "(":
+            raise ValueError(f"write {word} alone: it holds any shape, in longitude and latitude (SRID 4326)")
+        if word in ("varchar", "nvarchar", "varbinary"):
+            self.take("(", "max", ")")
+        sized = self.peek() == "(" or (
+            self.peek() == "[" and self.peek(1) != "]" and word in _LENGTH_IN_SQUARE_BRACKETS
+        )
+        numbers = self.numbers() if sized else []
+        if word in ("time", "timestamp"):  # the zone follows the precision: timestamp(6) with time zone
+            word = self.phrase(word)
+            require_known(word, self.format)
+        return primitive(word, numbers, self.format)

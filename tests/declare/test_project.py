@@ -22,7 +22,7 @@ environments:
       credential: ${TEST_CREDENTIAL}
       ssl: {cabundle: /ca.pem}
     spark: {remote: "sc://spark:15002", conf: {a.b: 1}}
-    compaction: {memory: 1GB, grace: 0s}
+    compaction: {memory: 1GB}
     variables: {schema: ods, size: 1GB, only_here: 9d}
 """
 DEFAULTS = {
@@ -65,7 +65,7 @@ def test_only_the_chosen_environment_reads_the_process_environment(monkeypatch):
     assert (environment.catalog["warehouse"], environment.catalog["ssl.cabundle"]) == ("team/lake", "/ca.pem")
     assert redact(environment.catalog["credential"]) == "***"
     assert environment.spark.conf == {"a.b": "1"}
-    assert environment.compaction == CompactionSettings(memory=2**30, grace=timedelta(0))
+    assert environment.compaction == CompactionSettings(memory=2**30)
     [message] = mistakes(files | {"tables/t.yaml": TABLE + "comment: ${TEST_CREDENTIAL}"}, "prod")
     assert "has no variable" in message
 

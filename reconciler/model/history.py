@@ -1,15 +1,34 @@
-"""The last applies to a table, kept in its properties. This is a stored format: see docs/stored-formats.md."""
+"""The last applies to a table, kept in its properties. This is a stored format: see docs/stored-formats.md.
 
-import json
+Each kind of apply overwrites only its own kind, so nightly maintenance cannot push out a change that a user may want
+to undo, not even when it commits from a stale copy of the properties.
+"""
+
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from typing import Literal
+
+from pydantic import TypeAdapter
 
 from reconciler.model.properties import MAX_PROPERTY_LENGTH
 from reconciler.model.record import PREFIX, compact_json
 
-KEPT_APPLIES = 20
-# A fixed ring of keys, because Glue never forgets a key that a table once had.
-_SLOTS = [f"{PREFIX}history.{slot}" for slot in range(KEPT_APPLIES)]
+Kind = Literal["definition", "rows", "maintenance"]
+
+KEPT: dict[Kind, int] = {"definition": 20, "rows": 20, "maintenance": 10}
+"""How many applies of each kind a table keeps. The kind that matters most comes first."""
+_KINDS = list(KEPT)
+# The keys are fixed, because Glue never forgets a key that a table once had. Version 1 had only the keys that now
+# hold definition changes, and kept applies of every kind in them.
+_SLOTS = {
+    kind: [f"{PREFIX}history.{'' if kind == 'definition' else f'{kind}.'}{slot}" for slot in range(kept)]
+    for kind, kept in KEPT.items()
+}
+# An entry holds its steps as text, each of which starts with the step's label.
+_ROW_EXPIRY = "expire rows"
+_MAINTENANCE = (_ROW_EXPIRY, "compact", "finish compaction", "expire snapshots", "remove orphans")
 _MAX_STEP_LENGTH = 200
 
 
@@ -36,22 +55,40 @@ class Entry:
     """How many steps did not fit."""
     last_commit: str = ""
     """Marks the run's latest commit, so that it can be found when its reply is lost."""
+    sequence: int = 0
+    """Counts the table's applies, since the clocks of two runs may disagree. It is 0 in version 1."""
+
+    @property
+    def kind(self) -> Kind:
+        return _kind_of(self.steps)
 
 
-def _slots(properties: Mapping[str, str]) -> dict[str, Entry]:
+def _kind_of(steps: Sequence[str]) -> Kind:
+    if not all(step.startswith(_MAINTENANCE) for step in steps):
+        return "definition"
+    return "rows" if any(step.startswith(_ROW_EXPIRY) for step in steps) else "maintenance"
+
+
+def _order(entry: Entry) -> tuple[int, str]:
+    return entry.sequence, entry.time
+
+
+@cache
+def _adapter() -> TypeAdapter[Entry]:
+    return TypeAdapter(Entry)
+
+
+def _stored_entries(properties: Mapping[str, str]) -> dict[str, Entry]:
     entries = {}
-    for key in _SLOTS:
-        try:
-            stored = json.loads(properties[key])
-            entries[key] = Entry(**{f.name: stored[f.name] for f in fields(Entry) if f.name in stored})
-        except (KeyError, ValueError, TypeError):
-            continue  # an empty or damaged slot is a free one
+    for key in (key for slots in _SLOTS.values() for key in slots if key in properties):
+        with suppress(ValueError):  # a damaged slot is a free one
+            entries[key] = _adapter().validate_json(properties[key])
     return entries
 
 
 def read_history(properties: Mapping[str, str]) -> list[Entry]:
-    """Newest first."""
-    return sorted(_slots(properties).values(), key=lambda entry: entry.time, reverse=True)
+    """Return the applies of every kind, newest first."""
+    return sorted(_stored_entries(properties).values(), key=_order, reverse=True)
 
 
 def history_property(
@@ -63,12 +100,16 @@ def history_property(
     snapshot_id: int | None = None,
     commit: str = "",
 ) -> dict[str, str]:
-    """The property to set so that the run's entry, new or not, holds `steps`."""
-    slots = _slots(properties)
-    key = next((key for key, entry in slots.items() if entry.run == stamp.run), None)
-    entry = slots[key] if key else Entry(stamp.run, stamp.time, stamp.git_commit, metadata_location, snapshot_id)
-    key = key or min(_SLOTS, key=lambda slot: slots[slot].time if slot in slots else "")
-    entry = replace(entry, last_commit=commit)
+    """Return the property to set so that the run's entry, new or not, holds `steps`."""
+    stored, kind = _stored_entries(properties), _kind_of(steps)
+    # The run's entry takes more steps only if it will be kept as long as they should be.
+    lasting = (key for each in _KINDS[: _KINDS.index(kind) + 1] for key in _SLOTS[each])
+    if key := next((key for key in lasting if key in stored and stored[key].run == stamp.run), None):
+        entry = replace(stored[key], last_commit=commit)
+    else:
+        key = _slot_to_fill(_SLOTS[kind], stored)
+        sequence = max((each.sequence for each in stored.values()), default=0) + 1
+        entry = Entry(stamp.run, stamp.time, stamp.git_commit, metadata_location, snapshot_id, (), 0, commit, sequence)
     for step in (step if len(step) <= _MAX_STEP_LENGTH else step[:_MAX_STEP_LENGTH] + "…" for step in steps):
         if step in entry.steps:
             continue
@@ -76,3 +117,10 @@ def history_property(
         fits = len(compact_json(asdict(longer))) < MAX_PROPERTY_LENGTH
         entry = longer if fits else replace(entry, more_steps=entry.more_steps + 1)
     return {key: compact_json(asdict(entry))}
+
+
+def _slot_to_fill(slots: list[str], stored: Mapping[str, Entry]) -> str:
+    """Choose a free slot, else the oldest. Maintenance that version 1 left among definition changes goes first."""
+    if free := next((key for key in slots if key not in stored), None):
+        return free
+    return min(slots, key=lambda key: (-_KINDS.index(stored[key].kind), _order(stored[key])))

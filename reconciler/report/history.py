@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from reconciler.model.history import KEPT_APPLIES, Entry
+from reconciler.model.history import KEPT, Entry
 from reconciler.model.names import TableName, show_table
 from reconciler.model.units import count
 from reconciler.report.json import FORMAT_VERSION, to_json
@@ -23,10 +23,15 @@ def history_lines(name: TableName, entries: Sequence[Entry]) -> Iterator[Line]:
         starts = {"metadata": entry.metadata_location, "snapshot": entry.snapshot_id}
         yield from (Line(f"{INDENT}from {what} {start}", "quiet") for what, start in starts.items() if start)
         yield Line()
-    if len(entries) >= KEPT_APPLIES:
-        yield Line(f"A table keeps its last {KEPT_APPLIES} applies.", "quiet")
+    if any(sum(entry.kind == kind for entry in entries) >= kept for kind, kept in KEPT.items()):
+        kept = f"{KEPT['definition']} definition changes, {KEPT['rows']} row expiries and {KEPT['maintenance']}"
+        yield Line(f"A table keeps its last {kept} other maintenance runs.", "quiet")
 
 
 def history_json(name: TableName, entries: Sequence[Entry]) -> str:
-    applies = [{key: value for key, value in asdict(entry).items() if key != "last_commit"} for entry in entries]
+    applies = [
+        {key: value for key, value in asdict(entry).items() if key not in ("last_commit", "sequence")}
+        | {"kind": entry.kind}
+        for entry in entries
+    ]
     return to_json({"format_version": FORMAT_VERSION, "table": show_table(name), "applies": applies})

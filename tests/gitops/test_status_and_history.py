@@ -1,6 +1,6 @@
 from pyiceberg.types import StringType
 
-from reconciler.model.history import KEPT_APPLIES
+from reconciler.model.history import KEPT
 from tests.gitops.repository import commit, table
 from tests.support.fixtures import FOREIGN_ROWS
 
@@ -88,8 +88,8 @@ def test_history_outlives_the_metadata_log(repo):
 
 def test_history_is_bounded(lake):
     assert "does not exist" in lake.run("history", "ods.orders").stderr
-    for number in range(KEPT_APPLIES + 2):
+    for number in range(KEPT["definition"] + 2):
         lake.declare(table(comment=f"v{number}"))
         lake.apply()
     applies = lake.run("history", "ods.orders", "--format", "json").json["applies"]
-    assert len(applies) == KEPT_APPLIES and f"v{KEPT_APPLIES + 1}" in applies[0]["steps"][0]
+    assert len(applies) == KEPT["definition"] and f"v{KEPT['definition'] + 1}" in applies[0]["steps"][0]

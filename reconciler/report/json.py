@@ -45,7 +45,12 @@ def render_json(plan: Plan, results: Sequence[TableResult] | None = None) -> str
         "unmanaged": plan.unmanaged,
         "tables": [_table(each) for each in plan.tables],
     }
-    return to_json(document if results is None else document | {"results": [_result(each) for each in results]})
+    if results is None:
+        return to_json(document)
+    ran = {result.name: result for result in results}
+    attempted = (each for each in plan.tables if each.name in ran or each.blocked or each.error)
+    outcomes = [_result(each, ran.get(each.name) or TableResult(each.name)) for each in attempted]
+    return to_json(document | {"results": outcomes})
 
 
 def _notices(notices: Sequence[Notice]) -> list[dict[str, Any]]:
@@ -70,14 +75,17 @@ def _table(plan: TablePlan) -> dict[str, Any]:
     }
 
 
-def _result(result: TableResult) -> dict[str, Any]:
+def _result(plan: TablePlan, result: TableResult) -> dict[str, Any]:
+    """Report what stopped the table while it was planned together with what stopped it while it was applied."""
+    blocked = [*plan.blocked, *(block for block in result.blocked if block not in plan.blocked)]
+    errors = [plan.error, *result.errors] if plan.error else result.errors
     return {
         "table": show_table(result.name),
-        "status": "failed" if result.failed else "done",
+        "status": "failed" if blocked or errors else "done",
         "done": [each.message for each in result.done],
         "put_off": [each.put_off for each in result.done if each.put_off],
-        "blocked": _notices(result.blocked),
-        "errors": result.errors,
+        "blocked": _notices(blocked),
+        "errors": errors,
     }
 
 

@@ -90,7 +90,14 @@ def test_a_blocked_or_broken_table_stops_no_other(three):
     outcome = three.run("apply", "--yes", "--format", "json")
     assert (outcome.status, outcome.blocked, outcome.kinds) == (1, ["type-change"], ["add_column"])
     assert outcome.json["tables"][0]["error"]
-    assert [(each["table"], each["status"]) for each in outcome.json["results"]] == [("ods.b", "done")]
+    broken, blocked, done = outcome.json["results"]
+    assert (broken["table"], broken["status"], broken["errors"]) == (
+        "mart.c",
+        "failed",
+        [outcome.json["tables"][0]["error"]],
+    )
+    assert (blocked["table"], blocked["status"], blocked["blocked"][0]["code"]) == ("ods.a", "failed", "type-change")
+    assert (done["table"], done["status"]) == ("ods.b", "done")
     assert [len(three.table(name).schema().fields) for name in ("ods.a", "ods.b")] == [1, 2]
     assert "Traceback" not in outcome.text
     assert "Traceback" in three.run("plan", "--debug").stderr

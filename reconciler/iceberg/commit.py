@@ -16,10 +16,11 @@ from pyiceberg.table.update import (
     TableUpdate,
 )
 
-from reconciler.errors import Conflict, UnknownOutcome
+from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.catalog.table_io import same_table
 from reconciler.model.history import Stamp, history_property, read_history
+from reconciler.model.record import require_same_policy
 
 _ATTEMPTS = 20
 _UNKNOWN_ATTEMPTS = 3
@@ -52,30 +53,34 @@ def commit(
     """Commit what `build` makes of the table, with `steps` added to its history, and return the table afterwards.
 
     After a lost race, `build` is called again with the table as it then is. It revalidates, and raises `Conflict` if
-    the work no longer holds. Every error but `UnknownOutcome` means that nothing landed and nothing will.
+    the work no longer holds. Only success is taken at its word: after any other reply, the table is loaded to see
+    whether the commit is there. So every error but `UnknownOutcome` means that nothing landed.
     """
-    mark = uuid.uuid4().hex[:12]
+    planned, mark = table, uuid.uuid4().hex[:12]
     snapshots: set[int] = set()
     doubts: list[Exception] = []
     try:
         for number in range(_ATTEMPTS):
+            require_same_policy(planned.properties, table.properties)
             attempt = build(table)
             snapshots.update(u.snapshot.snapshot_id for u in attempt.updates if isinstance(u, AddSnapshotUpdate))
             try:
                 return _send(catalog, table, attempt, stamp, steps, mark)
-            except UnknownOutcome as doubt:
-                doubts.append(doubt)
-            except Conflict:
-                pass
+            except ReconcileError as error:
+                failure = error
+            if isinstance(failure, UnknownOutcome):
+                doubts.append(failure)
             time.sleep(random.uniform(0, min(0.02 * 2**number, 1.0)))
-            # Even a conflict may be the echo of our own commit, sent twice by a client or proxy that lost the reply.
+            # A gateway can answer 403 after the catalog has committed, and a proxy that sends a request twice gets 409.
             try:
                 table = reload(catalog, table)
             except Exception:
-                doubts.append(Conflict("the table could not be loaded after the attempt"))
+                doubts.append(ReconcileError(f"{failure}, and the table could not be loaded afterwards"))
                 raise
             if _landed(table, mark, snapshots):
                 return table
+            if not isinstance(failure, Conflict | UnknownOutcome):
+                raise failure
             if len(doubts) >= _UNKNOWN_ATTEMPTS:
                 break
         raise Conflict(f"other writers won the race to commit {_ATTEMPTS} times")

@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -16,11 +15,14 @@ from pyiceberg.table.update import AddSnapshotUpdate, AssertRefSnapshotId, SetSn
 
 from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.iceberg.catalog import Catalog
+from reconciler.iceberg.catalog.metadata_file import next_timestamp
+from reconciler.iceberg.catalog.uploads import require_stored
 from reconciler.iceberg.commit import Attempt, commit, reload
 from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.manifests.inventory import Manifests, live_files, load_manifests
 from reconciler.iceberg.manifests.lists import encode_list, read_list
 from reconciler.iceberg.manifests.writer import ManifestWriter, as_data_file
+from reconciler.iceberg.policy_check import roll_back_if_policy_changed
 from reconciler.model.files import Content, DataFile, Inventory, NewFile
 from reconciler.model.history import Stamp
 from reconciler.model.properties import metadata_folder
@@ -49,21 +51,25 @@ class Rewrite:
 def commit_rewrite(catalog: Catalog, table: Table, rewrite: Rewrite, stamp: Stamp, steps: Sequence[str]) -> Table:
     """`Conflict` if the rewrite no longer holds. The caller deletes `added` after any error but `UnknownOutcome`."""
     producer = _Producer(catalog, table, rewrite)
+    require_stored(catalog.storage(table), {new.path: new.size for new in rewrite.added})
     try:
-        table = commit(catalog, table, producer.build, stamp, steps)
+        committed = commit(catalog, table, producer.build, stamp, steps)
     except UnknownOutcome:
         raise
     except Exception:
         producer.discard_all_but(None)
         raise
-    producer.finish(table)
-    return table
+    producer.finish(committed)
+    if rewrite.operation != "replace":
+        roll_back_if_policy_changed(catalog, table, committed, producer.snapshot_ids, stamp)
+    return committed
 
 
 @dataclass(slots=True)
 class _Try:
     snapshot_id: int
-    files: list[str]
+    files: dict[str, int]
+    """The size of each manifest and manifest list that was written."""
     manifests: Manifests
 
 
@@ -75,6 +81,10 @@ class _Producer:
         # Shared by all the commits from one inventory, so that each decodes only what other writers have added.
         self._known: Manifests = {} if rewrite.read.handle is None else rewrite.read.handle
         self._tries: list[_Try] = []
+
+    @property
+    def snapshot_ids(self) -> list[int]:
+        return [each.snapshot_id for each in self._tries]
 
     def build(self, table: Table) -> Attempt:
         metadata, rewrite, parent = table.metadata, self._rewrite, table.current_snapshot()
@@ -94,15 +104,16 @@ class _Producer:
             removed += dangling(Inventory(data=(*left, *added), deletes=deletes))
             paths = {file.path for file in removed}
 
-        attempt = _Try(secrets.randbits(63), [], {})
+        attempt = _Try(secrets.randbits(63), {}, {})
         self._tries.append(attempt)
         sequence = metadata.next_sequence_number()
         name = uuid.uuid4()
 
         def save(content: bytes, file_name: str = "") -> str:
-            attempt.files.append(f"{self._folder.rstrip('/')}/{file_name or f'{name}-m{len(attempt.files)}.avro'}")
-            self._storage.write(attempt.files[-1], content)
-            return attempt.files[-1]
+            location = f"{self._folder.rstrip('/')}/{file_name or f'{name}-m{len(attempt.files)}.avro'}"
+            attempt.files[location] = len(content)
+            self._storage.write(location, content)
+            return location
 
         writer = ManifestWriter(metadata, attempt.snapshot_id, sequence, save)
         # With the sequence number of the snapshot that was read, an equality delete made since then still applies.
@@ -124,13 +135,14 @@ class _Producer:
                 "snapshot-id": attempt.snapshot_id,
                 "parent-snapshot-id": parent.snapshot_id,
                 "sequence-number": sequence,
-                "timestamp-ms": max(time.time_ns() // 1_000_000, metadata.last_updated_ms + 1),
+                "timestamp-ms": next_timestamp(metadata, parent.snapshot_id),
                 "manifest-list": f"{self._folder.rstrip('/')}/{list_name}",
                 "summary": Summary(Operation(rewrite.operation), **summary),
                 "schema-id": metadata.current_schema_id,
             }
         )
         save(encode_list(metadata.format_version, snapshot, list(attempt.manifests)), list_name)
+        require_stored(self._storage, attempt.files)
         settings = metadata.refs[MAIN_BRANCH].model_dump() if MAIN_BRANCH in metadata.refs else {}
         head = {"ref-name": MAIN_BRANCH, "type": SnapshotRefType.BRANCH, "snapshot-id": snapshot.snapshot_id}
         return Attempt(

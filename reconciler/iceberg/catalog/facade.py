@@ -201,11 +201,11 @@ class Catalog:
             if isinstance(failure, Transient) and failure.maybe_done:
                 doubt = failure
             try:
-                # Even a conflict may be the echo of our own request, sent twice by a proxy.
-                if (doubt or isinstance(failure, Conflict)) and landed():
+                # No failure proves that nothing happened: a gateway may have passed the request on, even twice.
+                if landed():
                     return False
             except ReconcileError as error:
-                failure = error
+                doubt, failure = doubt or failure, error
                 break
             if not isinstance(failure, Transient) or failure.given_up or attempt == self._patience.retries:
                 break
@@ -217,7 +217,7 @@ class Catalog:
     def commit(
         self, table: Table, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
     ) -> Table:
-        """One attempt, for `commit.commit` alone. `Conflict` and `ReconcileError` mean that it surely did not land."""
+        """One attempt, for `commit.commit` alone. `UnknownOutcome` means that it may land even later."""
         try:
             self.storage(table).sync()
         except OSError as error:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 from pyiceberg.table import Table
 
 from reconciler.errors import Conflict, MissingExtra, ReconcileError
-from reconciler.iceberg.catalog.hive_like import HiveLikeClient, describe, hive_type, is_iceberg, neighbour, pointer_in
+from reconciler.iceberg.catalog.glue_entry import LONGEST_COMMENT, Entry, described_as
+from reconciler.iceberg.catalog.hive_like import HiveLikeClient, describe, is_iceberg, neighbour, pointer_in
 from reconciler.iceberg.catalog.pointer import MOVED, NEWEST_FORMAT, taken
 from reconciler.model.names import TableName
 from reconciler.model.table import Occupant
@@ -26,10 +26,6 @@ try:
 except ImportError as error:
     raise MissingExtra("A Glue catalog", "glue") from error
 
-Entry = dict[str, Any]
-
-_LONGEST_COMMENT = 255
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
 _THROTTLED = ("ThrottlingException", "Throttling", "TooManyRequestsException", "RequestLimitExceeded")
 _IN_DOUBT = ("InternalServiceException", "OperationTimeoutException", "FederationSourceRetryableException")
 # Glue cannot rename. These parameters mark the two entries while `rename` copies one to the other.
@@ -59,18 +55,6 @@ def _translate(error: Exception, operation: str) -> ReconcileError:
     )
 
 
-def _columns(table: Table) -> list[Entry]:
-    columns = []
-    for field in table.schema().fields:
-        marks = {"id": str(field.field_id), "optional": str(field.optional).lower(), "current": "true"}
-        column: Entry = {"Name": field.name, "Type": hive_type(field.field_type)}
-        column["Parameters"] = {f"iceberg.field.{key}": value for key, value in marks.items()}
-        if field.doc:
-            column["Comment"] = _CONTROL_CHARACTER.sub(" ", field.doc)[:_LONGEST_COMMENT]  # Glue takes one line
-        columns.append(column)
-    return columns
-
-
 def _folders(entry: Entry) -> list[str | None]:
     storage = entry.get("StorageDescriptor", {})
     path = storage.get("SerdeInfo", {}).get("Parameters", {}).get("path")
@@ -87,7 +71,7 @@ def _unmarked(entry: Entry) -> dict[str, str]:
 
 
 class GlueClient(HiveLikeClient):
-    limits = Limits(NEWEST_FORMAT, max_comment_length=_LONGEST_COMMENT, max_property_length=512_000)
+    limits = Limits(NEWEST_FORMAT, max_comment_length=LONGEST_COMMENT, max_property_length=512_000)
     concurrency = 16
 
     def __init__(self, settings: Mapping[str, str]) -> None:
@@ -210,13 +194,14 @@ class GlueClient(HiveLikeClient):
         database, table = self.key(name)
         self._remove_leftover(name)
         try:
-            self._call("create_table", DatabaseName=database, TableInput=entry | {"Name": table})
+            self._call(
+                "create_table", DatabaseName=database, TableInput=self._input("TableInput", entry | {"Name": table})
+            )
         except Conflict as error:
             raise taken(name) from error
 
     def insert(self, table: Table) -> None:
-        storage = {"Columns": _columns(table), "Location": table.location()}
-        entry = {"TableType": "EXTERNAL_TABLE", "Parameters": self.parameters(table), "StorageDescriptor": storage}
+        entry = described_as(table) | {"TableType": "EXTERNAL_TABLE", "Parameters": self.parameters(table)}
         self._create(table.name(), entry)
 
     def _unchanged(self, table: Table) -> Entry:
@@ -233,7 +218,7 @@ class GlueClient(HiveLikeClient):
             self._call(
                 "update_table",
                 DatabaseName=self.key(name)[0],
-                TableInput=self._input("TableInput", stored) | changes,
+                TableInput=self._input("TableInput", stored | changes),
                 VersionId=stored["VersionId"],
                 SkipArchive=self._skip_archive,
             )
@@ -242,16 +227,15 @@ class GlueClient(HiveLikeClient):
 
     def swap(self, old: Table, new: Table) -> None:
         entry = self._unchanged(old)
-        storage = entry.get("StorageDescriptor", {}) | {"Columns": _columns(new), "Location": new.location()}
         parameters = self.parameters(new, old, _unmarked(entry))
-        self._update(old.name(), entry, Parameters=parameters, StorageDescriptor=storage)
+        self._update(old.name(), entry, Parameters=parameters, **described_as(new, old, entry))
 
     def rename(self, table: Table, name: TableName) -> None:
         """Retiring the old entry is the one step that counts, and it fails if a writer has committed since the copy."""
         old = self._unchanged(table)
         origin = [*self.key(table.name()), str(old.get("CreateTime")), table.metadata_location]
         parameters = _parameters(old) | {_COPY_OF: json.dumps(origin)}
-        self._create(name, self._input("TableInput", old) | {"Parameters": parameters})
+        self._create(name, old | {"Parameters": parameters})
         try:
             self._update(table.name(), old, Parameters={_RETIRED: ".".join(self.key(name))}, StorageDescriptor={})
         except ReconcileError as failure:

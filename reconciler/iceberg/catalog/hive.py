@@ -3,13 +3,22 @@
 import contextlib
 import getpass
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pyiceberg.table import Table
 
 from reconciler.errors import Conflict, ReconcileError
-from reconciler.iceberg.catalog.hive_like import HiveLikeClient, describe, hive_type, is_iceberg, neighbour, pointer_in
+from reconciler.iceberg.catalog.hive_like import (
+    HiveLikeClient,
+    describe,
+    former_field,
+    hive_type,
+    is_iceberg,
+    neighbour,
+    pointer_in,
+    synced,
+)
 from reconciler.iceberg.catalog.pointer import MOVED, NEWEST_FORMAT, taken
 from reconciler.model.names import TableName
 from reconciler.model.table import Occupant
@@ -19,11 +28,17 @@ from reconciler.remote.retries import before_the_write
 from reconciler.secrets import public_uri
 
 
-def _columns(table: Table) -> list[Any]:
-    return [
-        ttypes.FieldSchema(field.name, hive_type(field.field_type), field.doc and field.doc[:LONGEST_COMMENT])
-        for field in table.schema().fields
-    ]
+def _columns(table: Table, old: Table | None = None, stored: Sequence[Any] = ()) -> list[Any]:
+    """The entry's columns after a commit, with the comments that others have given the `stored` ones."""
+    comments = {column.name.lower(): column.comment or None for column in stored}
+    columns = []
+    for field in table.schema().fields:
+        former = former_field(old, field)
+        comment = synced(comments.get(former.name.lower()), former.doc, field.doc) if former else field.doc
+        columns.append(
+            ttypes.FieldSchema(field.name, hive_type(field.field_type), comment and comment[:LONGEST_COMMENT])
+        )
+    return columns
 
 
 def _folders(storage: Any) -> list[str | None]:
@@ -140,7 +155,7 @@ class HiveClient(HiveLikeClient):
     def swap(self, old: Table, new: Table) -> None:
         with self._unchanged(old) as entry:
             entry.parameters = self.parameters(new, old, entry.parameters)
-            entry.sd.cols, entry.sd.location = _columns(new), new.location()
+            entry.sd.cols, entry.sd.location = _columns(new, old, entry.sd.cols or ()), new.location()
             self._alter(old, entry)
 
     def rename(self, table: Table, name: TableName) -> None:

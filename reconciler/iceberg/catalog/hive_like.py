@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from pyiceberg.table import Table
-from pyiceberg.types import DecimalType, IcebergType, ListType, MapType, StructType
+from pyiceberg.types import DecimalType, IcebergType, ListType, MapType, NestedField, StructType
 
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog.pointer import PointerClient, folder_name
@@ -65,6 +65,19 @@ def hive_type(kind: IcebergType) -> str:
     return _HIVE_TYPES.get(name, name)
 
 
+def synced(stored: str | None, old: str | None, new: str | None) -> str | None:
+    """What the catalog's copy of a comment or property becomes when a commit takes the table's from `old` to `new`.
+
+    People also edit the copy in the catalog itself, so it is replaced only if the commit changes the value.
+    """
+    return stored if stored is not None and old == new else new
+
+
+def former_field(old: Table | None, field: NestedField) -> NestedField | None:
+    """The same top-level column before the commit, under whichever name it had."""
+    return next((each for each in old.schema().fields if each.field_id == field.field_id), None) if old else None
+
+
 class HiveLikeClient(PointerClient):
     def fold(self, name: TableName) -> TableName:
         return tuple(part.lower() for part in name)
@@ -84,10 +97,12 @@ class HiveLikeClient(PointerClient):
 
     def parameters(self, new: Table, old: Table | None = None, stored: Parameters | None = None) -> dict[str, str]:
         """The entry's parameters after a commit. They show the table's properties, but the metadata file decides."""
-        outdated = {*_COPIES, *(old.properties if old else ())}
-        parameters = {key: value for key, value in (stored or {}).items() if key not in outdated}
-        longest = self.limits.max_property_length or 0
-        parameters |= {k: v for k, v in new.properties.items() if len(k) <= _LONGEST_KEY and len(v) <= longest}
+        before, longest = old.properties if old else {}, self.limits.max_property_length or 0
+        parameters = {key: value for key, value in (stored or {}).items() if key not in _COPIES}
+        for key in before | new.properties:
+            value = synced(parameters.pop(key, None), before.get(key), new.properties.get(key))
+            if value is not None and len(key) <= _LONGEST_KEY and len(value) <= longest:
+                parameters[key] = value
         if (snapshot := new.current_snapshot()) and snapshot.summary:
             totals = snapshot.summary.additional_properties
             parameters |= {key: totals[total] for key, total in _STATISTICS.items() if total in totals}

@@ -6,6 +6,7 @@ changed only where the updates changed the model.
 
 import gzip
 import json
+import time
 import uuid
 import zlib
 from collections.abc import Sequence
@@ -14,7 +15,13 @@ from typing import Any
 from pydantic import Field, ValidationError
 from pydantic_core import from_json
 from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
-from pyiceberg.table.update import RemovePropertiesUpdate, RemoveSnapshotsUpdate, TableUpdate, update_table_metadata
+from pyiceberg.table.update import (
+    AddSnapshotUpdate,
+    RemovePropertiesUpdate,
+    RemoveSnapshotsUpdate,
+    TableUpdate,
+    update_table_metadata,
+)
 from pyiceberg.types import PrimitiveType
 
 from reconciler.errors import ReconcileError
@@ -137,6 +144,16 @@ def dump(metadata: TableMetadata) -> Json:
     return document
 
 
+def next_timestamp(metadata: TableMetadata, parent_id: int | None = None) -> int:
+    """The time to record for a commit: now, or just after the table's last change if its writer's clock was ahead.
+
+    Java refuses to load a table whose times run backwards by over a minute. `parent_id` is a new snapshot's parent.
+    """
+    logged = [entry.timestamp_ms for entry in metadata.snapshot_log] + [e.timestamp_ms for e in metadata.metadata_log]
+    heads = [s.timestamp_ms for s in metadata.snapshots if s.snapshot_id in (parent_id, metadata.current_snapshot_id)]
+    return max(time.time_ns() // 1_000_000, 1 + max([metadata.last_updated_ms, *logged, *heads]))
+
+
 def updated(document: Json, location: str, updates: Sequence[TableUpdate]) -> Json:
     """The file that follows the one at `location`, as Java Iceberg would write it."""
     if removed := {id_ for each in updates if isinstance(each, RemoveSnapshotsUpdate) for id_ in each.snapshot_ids}:
@@ -147,6 +164,14 @@ def updated(document: Json, location: str, updates: Sequence[TableUpdate]) -> Js
         new = _merge(document, dump(base), dump(changed))
     except Exception as error:
         raise ReconcileError(f"the change does not fit the table's metadata: {one_line(error)}") from error
+    # PyIceberg takes these from this machine's clock alone.
+    now = new["last-updated-ms"] = max(new["last-updated-ms"], next_timestamp(base))
+    added = {each.snapshot.snapshot_id for each in updates if isinstance(each, AddSnapshotUpdate)}
+    for entry in new.get("snapshot-log", [])[len(base.snapshot_log) :]:
+        if entry["snapshot-id"] not in added:
+            entry["timestamp-ms"] = now
+    if log := new.get("metadata-log"):
+        log[-1]["timestamp-ms"] = max(entry["timestamp-ms"] for entry in log)
     if new["format-version"] == 1:
         _complete_format_1(new)
     else:

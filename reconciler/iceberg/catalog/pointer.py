@@ -15,6 +15,7 @@ from reconciler.errors import Conflict, ReconcileError
 from reconciler.iceberg.catalog import metadata_file
 from reconciler.iceberg.catalog.client import Client, NewTable
 from reconciler.iceberg.catalog.table_io import TableIO, make_table, same_table
+from reconciler.iceberg.catalog.uploads import require_stored
 from reconciler.model.names import TableName, show_table
 from reconciler.model.properties import gc_enabled, metadata_folder
 from reconciler.remote.retries import Patience, Transient, before_the_write
@@ -79,9 +80,11 @@ class PointerClient(Client):
         try:
             metadata = metadata_file.parse(document)
             location = _next_file(metadata, previous)
-            self.storage.write(location, metadata_file.encode(document, location))
+            content = metadata_file.encode(document, location)
+            self.storage.write(location, content)
         except (OSError, ValueError) as error:
             raise ReconcileError(f"cannot write the metadata file: {one_line(error)}") from error
+        require_stored(self.storage, {location: len(content)})
         return make_table(name, metadata, location, self._io)
 
     def default_location(self, name: TableName) -> tuple[str, Storage]:

@@ -46,14 +46,20 @@ class Listed(NamedTuple):
         return self.added_files_count == 0 and self.existing_files_count == 0
 
 
+def _summaries(rows: list[dict[int, Any] | None] | None) -> tuple[FieldSummary, ...] | None:
+    """Some engines make every field nullable. What they leave unsaid must not rule out any row."""
+    if rows is None or None in rows:
+        return None
+    return tuple(FieldSummary(row.get(509) is not False, *map(row.get, (518, 510, 511))) for row in rows if row)
+
+
 def _listed(row: dict[int, Any]) -> Listed:
-    summaries = row.get(507)
     return Listed._make(
         (
             *(row[500], row[501], row[502]),
             *(row.get(field) or 0 for field in (517, 515, 516)),
             *map(row.get, (503, 504, 505, 506, 512, 513, 514)),
-            None if summaries is None else tuple(FieldSummary(*map(s.get, (509, 518, 510, 511))) for s in summaries),
+            _summaries(row.get(507)),
             row.get(519),
         )
     )

@@ -21,11 +21,13 @@ from reconciler.iceberg.commit import Attempt, assert_refs, commit, reload
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.manifests.lists import read_list, read_lists
 from reconciler.iceberg.neighbours import table_folders
+from reconciler.iceberg.policy_check import hold_if_policy_changed
 from reconciler.iceberg.reach import Reached, files_in, manifests_of, statistics_files
 from reconciler.iceberg.replace import ENGINE, Rewrite, commit_rewrite
 from reconciler.iceberg.retention.sweep import Spellings, sweep
 from reconciler.job import Job
 from reconciler.model.properties import gc_enabled
+from reconciler.model.record import require_same_policy
 from reconciler.model.units import count, some
 from reconciler.plan.result import Done
 from reconciler.plan.retention.snapshots import Freed, SpecTraces, limits_of
@@ -195,6 +197,7 @@ def run(catalog: Catalog, step: ExpireSnapshots, situation: Situation, job: Job)
         empty = Rewrite(read_inventory(storage, table), more_summary=checkpoint)
         why = "copy Flink's last checkpoint id" if checkpoint else "release emptied partition specs"
         table = commit_rewrite(catalog, table, empty, job.stamp, [why])
+        require_same_policy(situation.live.handle.properties, table.properties)
         if not select(timeline(table.metadata), limits_of(step, table.properties)):
             return Done(f"added an empty snapshot to {why}; no snapshot is due yet")
 
@@ -202,6 +205,7 @@ def run(catalog: Catalog, step: ExpireSnapshots, situation: Situation, job: Job)
     summary = f"expire snapshots replaced before {show_time(step.cutoff)}"
     committed = commit(catalog, table, expirer.build, job.stamp, [summary])
     _check_no_ref_was_lost(storage, expirer.base, committed, expirer.expiry)
+    hold_if_policy_changed(catalog, expirer.base, committed, job.stamp)
     now = reload(catalog, committed).metadata
     gone = expirer.expiry.snapshots - {snapshot.snapshot_id for snapshot in now.snapshots}
     files, _ = _garbage(storage, _Part.of(expirer.base.metadata, gone), _Part.without(now, frozenset()))

@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from reconciler.declare.problems import InvalidProject
 from reconciler.declare.project import Loader
-from reconciler.declare.sources import PROJECT_FILE
+from reconciler.declare.sources import PROJECT_FILE, TABLES
 from reconciler.errors import ReconcileError
-from reconciler.model.names import show_table
+from reconciler.model.names import TableName, show_table
 from reconciler.model.project import Project
+from reconciler.model.table import Declaration
 from reconciler.plan.result import Plan
 from reconciler.report.json import parse_plan, render_json
 from reconciler.run.applying import require_applicable
+from reconciler.run.baseline import shapes
+from reconciler.run.checkout import same_table
 from reconciler.run.selection import select
 from reconciler.run.session import Session
 from reconciler.secrets import redact
@@ -49,11 +53,22 @@ def load_plan(path: Path, patterns: list[str] | None, environment: str | None) -
 
 @contextmanager
 def open_session_for(plan: Plan, root: Path) -> Iterator[Session]:
-    """The plan holds its declarations, so of today's files only reconcile.yaml counts."""
+    """The plan holds its declarations. Today's table files add nothing to it, but can forbid what it deletes."""
     loader = Loader(root)
     environment, _, _ = loader.environment(plan.environment, connect=True)
     if problems := [problem for problem in loader.problems if problem.file == PROJECT_FILE]:
         raise InvalidProject(problems)
     with Session(Project(root, environment, tuple(table.declaration for table in plan.tables))) as session:
         require_applicable(session, plan)
+        if (root / TABLES).is_dir():  # a job may be given nothing but the plan and reconcile.yaml
+            today = cache(partial(_valid_declarations, root, plan.environment))
+            session.checked_out = lambda declaration: same_table(today(), declaration)
         yield session
+
+
+def _valid_declarations(root: Path, environment: str) -> dict[TableName, Declaration]:
+    """A table whose file has a mistake counts as having no file. Mistakes in other tables' files do not matter."""
+    loader = Loader(root)
+    declarations = loader.project(environment, connect=False).declarations
+    invalid = {problem.file for problem in loader.problems}
+    return {each.name: each for each in declarations if not any(shapes(file, each.source.file) for file in invalid)}

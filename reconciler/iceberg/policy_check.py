@@ -1,7 +1,7 @@
 """Checks after a commit that deletes, for what a REST catalog cannot assert before it.
 
 A REST commit can require refs, schemas and specs to be unchanged, but not properties, which hold the policy. So an
-apply can lengthen retention in the moment between our last look and our commit. Every other catalog refuses that commit.
+apply can lengthen retention in the moment between our last look and our commit. Other catalogs refuse that commit.
 """
 
 from collections.abc import Collection

@@ -11,7 +11,7 @@ TARGET_SIZE_PROPERTY = "write.target-file-size-bytes"
 SNAPSHOT_AGE_PROPERTY = "history.expire.max-snapshot-age-ms"
 MIN_SNAPSHOTS_PROPERTY = "history.expire.min-snapshots-to-keep"
 
-WAIVABLE = ("mass-expiry", "no-concurrent-writers", "outside-partitions", "unverified-neighbours")
+WAIVABLE = ("mass-expiry", "no-concurrent-writers", "outside-partitions", "unverified-neighbours", "upsert-repartition")
 """The codes that `allow` may hold."""
 
 
@@ -40,6 +40,29 @@ class Policy:
     orphan_files: timedelta | None = None
     allow: tuple[str, ...] = ()
     """Sorted. Recorded with the rest, so that a waiver counts only once it is applied."""
+
+    def deletes_more_than(self, other: "Policy", *, same_column: bool | None = None) -> tuple[str, ...]:
+        """The keys under which this policy deletes something that `other` keeps.
+
+        `same_column` says whether both expire rows by one column. If it is left out, the columns' names decide.
+        """
+
+        def shorter(mine: timedelta | None, theirs: timedelta | None) -> bool:
+            return mine is not None and (theirs is None or mine < theirs)
+
+        rows = self.rows is not None
+        if self.rows and other.rows:
+            same_column = self.rows.column == other.rows.column if same_column is None else same_column
+            rows = self.rows.keep < other.rows.keep or self.rows.format != other.rows.format or not same_column
+        fewer_snapshots = (self.min_snapshots or 1) < (other.min_snapshots or 1)
+        found = {
+            "retention.rows": rows,
+            "retention.snapshots": shorter(self.snapshots, other.snapshots),
+            "retention.min_snapshots": self.snapshots is not None and fewer_snapshots,
+            "retention.orphan_files": shorter(self.orphan_files, other.orphan_files),
+            "allow": any(code in WAIVABLE and code not in other.allow for code in self.allow),
+        }
+        return tuple(key for key, more in found.items() if more)
 
     def properties(self) -> dict[str, str]:
         """The Iceberg properties through which other engines follow this policy."""

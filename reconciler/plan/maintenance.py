@@ -4,19 +4,21 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from reconciler.model.policy import Policy
-from reconciler.model.table import DeclaredTable, LiveTable
+from reconciler.model.record import HOLD
+from reconciler.model.table import DeclaredTable, Format, LiveTable
 from reconciler.plan import hive
 from reconciler.plan.compaction import rule as compaction
-from reconciler.plan.findings import Findings, Hazard
+from reconciler.plan.findings import Block, Findings, Hazard
 from reconciler.plan.retention import orphans, rows, snapshots
 from reconciler.plan.situation import Situation
 from reconciler.steps.base import MaintenanceStep, Step
 from reconciler.steps.compaction import Compact
 from reconciler.steps.hive import FinishCompaction
-from reconciler.steps.retention import ExpireRows, ExpireSnapshots, RemoveOrphans
+from reconciler.steps.retention import ExpireRows, ExpireSnapshots, RemoveOrphans, RetentionStep
 from reconciler.steps.table import Adopt, CreateTable, SetPolicy
 
 _DELETIONS: dict[str, type[Step]] = {"retention.snapshots": ExpireSnapshots, "retention.orphan_files": RemoveOrphans}
+_DOUBTS = ("maintenance-failed", "metadata-unreadable", "files-on-hold")
 
 
 def requests(live: LiveTable, policy: Policy, now: datetime) -> list[MaintenanceStep]:
@@ -33,6 +35,8 @@ def requests(live: LiveTable, policy: Policy, now: datetime) -> list[Maintenance
 
 def review(step: MaintenanceStep, situation: Situation) -> Findings:
     """The step with its estimates if there is work for it, or why it cannot run."""
+    if situation.live.hold and isinstance(step, RetentionStep):
+        return Findings().add(_on_hold(situation.live.hold))
     if situation.live.format == "hive":
         return hive.review_maintenance(step, situation)
     match step:
@@ -45,6 +49,24 @@ def review(step: MaintenanceStep, situation: Situation) -> Findings:
         case RemoveOrphans():
             return orphans.review(step, situation)
     raise TypeError(step)
+
+
+def _on_hold(reason: str) -> Block:
+    return Block(
+        "files-on-hold",
+        f"retention deletes nothing here, because in an earlier run {reason}. Once you have what you need, let "
+        f"retention go on with:\n  ALTER TABLE ... UNSET TBLPROPERTIES ('{HOLD}')",
+    )
+
+
+def deletes(step: MaintenanceStep, format_: Format) -> bool:
+    """Whether a step removes rows or files. Only a Hive compaction deletes the files that it replaces."""
+    return isinstance(step, RetentionStep) or (isinstance(step, Compact) and format_ == "hive")
+
+
+def casts_doubt(blocks: Sequence[Block]) -> bool:
+    """Whether a table may not be what its metadata says, so that its later steps must delete nothing."""
+    return any(block.code in _DOUBTS for block in blocks)
 
 
 def only_finishes(steps: Sequence[Step]) -> bool:

@@ -14,6 +14,7 @@ from reconciler.steps.base import Step
 from reconciler.steps.table import RenameTable, UpdateRecord
 
 IDENTITY = "identity"
+_REVISION = "number of applied changes"
 
 
 def outline(declaration: Declaration, live: LiveTable | None, *, maintenance_only: bool = False) -> dict[str, str]:
@@ -25,6 +26,8 @@ def outline(declaration: Declaration, live: LiveTable | None, *, maintenance_onl
     parts = {IDENTITY: live.identity, **(record.policy.settings() if record else {})}
     if maintenance_only:
         return parts
+    if record and record.revision:  # a change and its revert leave all the rest as it was
+        parts[_REVISION] = str(record.revision)
     keys = {*(managed_properties(declared) if declared else ()), *(record.properties if record else ())}
     parts |= {f"property {key}": quote(table.properties[key]) for key in sorted(keys) if key in table.properties}
     if declared and declared.foreign_definition:
@@ -74,8 +77,8 @@ def differences(then: dict[str, str], now: dict[str, str]) -> list[str]:
             return ["the table has been created" if now else "the table is gone"]
         return [f"another table has taken its name ({IDENTITY} {then[IDENTITY]} → {now[IDENTITY]})"]
     changed = [key for key in then | now if then.get(key) != now.get(key)]
-    # An added or dropped column changes the order too, which then says nothing new.
-    telling = [key for key in changed if not key.startswith("order of ")] or changed
+    # An added or dropped column changes the order too, and any apply the revision, which then say nothing new.
+    telling = [key for key in changed if not key.startswith(("order of ", _REVISION))] or changed
     return [f"{key}: {then.get(key, 'absent')} → {now.get(key, 'absent')}" for key in telling]
 
 

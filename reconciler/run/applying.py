@@ -1,6 +1,6 @@
 """Runs a plan. Before each write it looks again, and goes on only within what was reviewed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,7 +8,8 @@ from functools import partial
 
 from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.job import Job
-from reconciler.model.table import DeclaredDrop, DeclaredTable, LiveTable
+from reconciler.model.policy import Policy
+from reconciler.model.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
 from reconciler.model.units import count, some
 from reconciler.plan import maintenance
 from reconciler.plan.definition.rule import plan_definition
@@ -16,10 +17,11 @@ from reconciler.plan.drop import plan_drop
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block
 from reconciler.plan.identity import identify
+from reconciler.plan.intent import asks_for, losing_steps
 from reconciler.plan.outline import IDENTITY, differences, outline, unreviewed
+from reconciler.plan.permitted import permits, permitted_policy
 from reconciler.plan.result import Done, Plan, TablePlan, TableResult
 from reconciler.plan.situation import Situation
-from reconciler.run.planning import recorded_policy
 from reconciler.run.session import Session, explain
 from reconciler.steps.base import DefinitionStep, MaintenanceStep, Step
 from reconciler.steps.compaction import Compact
@@ -96,6 +98,8 @@ class _TableRun:
     result: TableResult
     defined: bool | None = None
     """Whether the definition is in place; None until that has been tried."""
+    in_doubt: bool = False
+    """A step has failed or found unreadable metadata, so the table's later steps delete nothing."""
 
     def __post_init__(self) -> None:
         self.maintenance_only |= maintenance.only_finishes(self.plan.steps)
@@ -114,14 +118,18 @@ class _TableRun:
         return self.defined
 
     def finish(self) -> TableResult:
-        if self.define():
-            for step in self.plan.steps:
-                if isinstance(step, MaintenanceStep) and not self._attempt(partial(self._maintain, step), step):
-                    break
+        if not self.define():
+            return self.result
+        for step in (each for each in self.plan.steps if isinstance(each, MaintenanceStep)):
+            if self.in_doubt and maintenance.deletes(step, self.plan.declaration.format):
+                why = "nothing is deleted after a step of the same table has gone wrong. The next run tries again"
+                self.result.done.append(Done(f"{step.label}: not run", put_off=why))
+            elif not self._attempt(partial(self._maintain, step), step):
+                break
         return self.result
 
     def _attempt(self, work: Callable[[], None], step: Step | None = None) -> bool:
-        """Whether the table's later steps may run. They may after a maintenance step that plainly failed."""
+        """Whether the table's later steps may run. After failed maintenance, those that delete nothing may."""
         try:
             for attempts_left in reversed(range(_ATTEMPTS)):
                 if self.job.cancelled.is_set():
@@ -138,6 +146,7 @@ class _TableRun:
             return False
         except Exception as error:
             self.result.errors.append((f"{step.label}: " if step else "") + explain(error))
+            self.in_doubt = True
             return step is not None and not isinstance(error, UnknownOutcome)
         return True
 
@@ -159,6 +168,7 @@ class _TableRun:
         if change is None:
             raise _Stop(*findings.blocked)
         _require_unchanged([f"it now needs: {step.summary}" for step in unreviewed(change.steps, reviewed)])
+        self._require_still_wanted(change.steps)
         if change.steps:
             self.backend.change_definition(live, change, self.job)
             self.result.done.append(Done(f"committed {count(len(change.steps), 'change')}" if live else "created"))
@@ -178,21 +188,43 @@ class _TableRun:
             return
         if not any(step.is_within(each) for each in self.plan.steps if isinstance(each, DropTable)):
             _require_unchanged([f"it now needs: {step.summary} ({', '.join(step.folders)})"])
+        self._require_still_wanted([step])
         self.result.done.append(self.backend.drop(declared.name, live, step, self.job))
+
+    def _require_still_wanted(self, steps: Sequence[Step]) -> None:
+        """A saved plan may be older than the checkout in which it is applied."""
+        for step in losing_steps(steps):
+            if not asks_for(self.session.checked_out(self.plan.declaration), step):
+                raise _Stop(_no_longer_allowed(step))
+
+    def _permitted(self, step: MaintenanceStep, live: LiveTable, facts: Facts) -> Policy:
+        """The policy to run `step` under. The planned file, the checked-out one and the record must all allow it."""
+        planned = self.plan.declaration
+        files: list[Declaration | None] = [planned]
+        if maintenance.deletes(step, live.format) and (today := self.session.checked_out(planned)) != planned:
+            files.append(today)
+        for file in files:
+            policy, findings = self.settle(live, facts, partial(permitted_policy, file, live, facts))
+            if not permits(policy, step, live):
+                raise _Stop(*findings.blocked or [_no_longer_allowed(step)])
+        return policy
 
     def _maintain(self, reviewed: MaintenanceStep) -> None:
         live, declaration = self.backend.observe(self.plan.name), self.plan.declaration
         if not isinstance(live, LiveTable):
             raise _Stop(_stale(["the table is gone"]))
-        policy = recorded_policy(live)
         basis = self.plan.basis
         if not self.maintenance_only and isinstance(declaration, DeclaredTable):
             basis = {IDENTITY: basis[IDENTITY], **declaration.policy.settings()}
         _require_unchanged(differences(basis, outline(declaration, live, maintenance_only=True)))
 
-        situation = Situation(live, policy, Facts(), datetime.now(UTC), self.session.engines)
+        facts = Facts()
+        situation = Situation(
+            live, self._permitted(reviewed, live, facts), facts, datetime.now(UTC), self.session.engines
+        )
         findings = self.settle(live, situation.facts, partial(maintenance.review, reviewed, situation))
         self.result.blocked += [block for block in findings.blocked if block not in self.plan.blocked]
+        self.in_doubt |= maintenance.casts_doubt(findings.blocked)
         steps = [step for step in findings.steps if isinstance(step, MaintenanceStep)]
         self.result.done += [self.backend.maintain(step, situation, self.job) for step in steps]
         if not steps and not findings.blocked:
@@ -201,6 +233,14 @@ class _TableRun:
 
 def _stale(changes: list[str]) -> Block:
     return Block("stale-plan", f"the table has changed since the plan was made: {some(changes)}. Plan again.")
+
+
+def _no_longer_allowed(step: Step) -> Block:
+    message = (
+        f"the plan would {step.summary}, but the table's file or its applied policy no longer allows that, or the file "
+        "is missing or invalid. Plan again."
+    )
+    return Block("stale-plan", message)
 
 
 def _require_unchanged(changes: list[str]) -> None:

@@ -26,14 +26,15 @@ class Baseline:
 
     def invalid_file(self, declaration: Declaration) -> str | None:
         """What keeps us from knowing how this table was declared."""
-        return next((file for file in sorted(self.invalid) if _shapes(file, declaration.source.file)), None)
+        return next((file for file in sorted(self.invalid) if shapes(file, declaration.source.file)), None)
 
     def differs(self, declaration: Declaration) -> bool:
         same = self.declarations.get(declaration.name) == declaration
         return not same or self.other_catalog or bool(self.invalid_file(declaration))
 
 
-def _shapes(file: str, table_file: str) -> bool:
+def shapes(file: str, table_file: str) -> bool:
+    """Whether `file` has a say in what `table_file` declares."""
     if basename(file).lower() in DEFAULTS_FILES:
         return table_file.startswith(dirname(file) + "/")
     return file in (PROJECT_FILE, table_file)

@@ -2,10 +2,13 @@
 
 import io
 import os
+import re
 import subprocess
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
+from reconciler.declare.sources import PROJECT_FILE, TABLES
 from reconciler.errors import ReconcileError
 
 _LINK = b"120000"
@@ -39,10 +42,7 @@ def find_commit(root: Path, ref: str) -> str:
 
 def head(root: Path) -> str | None:
     """None with no git, no repository or no commit."""
-    try:
-        return (_git(root, "rev-parse", "HEAD") or b"").decode().strip() or None
-    except ReconcileError:
-        return None
+    return _ask(root, "rev-parse", "HEAD").strip() or None
 
 
 def merge_base(root: Path, ref: str) -> str:
@@ -73,7 +73,57 @@ def files_at(root: Path, commit: str, wanted: Callable[[str], bool]) -> dict[str
 
 def folder_in_repository(root: Path) -> str:
     """The path from the repository's top to `root`, with a final slash. Empty at the top, and with no repository."""
+    return _ask(root, "rev-parse", "--show-prefix").removesuffix("\n")
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    id: str
+    parents: tuple[str, ...] = ()
+    time: int | None = None
+    message: str = ""
+
+
+def _ask(root: Path, *arguments: str) -> str:
+    """Git's answer, or nothing if there is no git, no repository or no such commit."""
     try:
-        return os.fsdecode(_git(root, "rev-parse", "--show-prefix") or b"").removesuffix("\n")
+        return os.fsdecode(_git(root, *arguments) or b"")
     except ReconcileError:
         return ""
+
+
+def describe_head(root: Path) -> Head | None:
+    """Reads the commit object itself, which names its parents even in a clone that does not have them."""
+    if (id_ := head(root)) is None:
+        return None
+    headers, _, message = _ask(root, "cat-file", "commit", id_).partition("\n\n")
+    when = re.search(r"^committer .* (\d+) \S+$", headers, re.M)
+    return Head(id_, tuple(re.findall(r"^parent (\w+)$", headers, re.M)), int(when[1]) if when else None, message)
+
+
+def ancestors(root: Path) -> list[str]:
+    """The commits before HEAD that the clone has, latest first."""
+    return _ask(root, "rev-list", "HEAD", "--").split()[1:]
+
+
+def fork_point(root: Path, commit: str) -> str | None:
+    """The latest commit that HEAD shares with `commit`, if the clone has enough history to tell."""
+    return _ask(root, "merge-base", "--end-of-options", commit, "HEAD").strip() or None
+
+
+def branches_ahead(root: Path) -> list[str]:
+    """The current branch's upstream or, with no current branch, the default branches, if they have more than HEAD."""
+    if _ask(root, "symbolic-ref", "--quiet", "HEAD"):
+        names = _ask(root, "rev-parse", "--symbolic-full-name", "@{upstream}").split()
+    else:
+        names = [f"refs/{kind}/{name}" for kind in ("heads", "remotes/origin") for name in ("main", "master")]
+        names.append("refs/remotes/origin/HEAD")
+    return _ask(root, "for-each-ref", "--no-merged=HEAD", "--format=%(refname)", *names).split() if names else []
+
+
+def uncommitted_files(root: Path) -> list[str]:
+    """The project's files that differ from HEAD or are not in it, by their paths from `root`."""
+    options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored"]
+    listed = _ask(root, "--no-optional-locks", "status", *options, "--", PROJECT_FILE, TABLES).split("\0")[:-1]
+    prefix = folder_in_repository(root) if listed else ""
+    return [entry[3:].removeprefix(prefix) for entry in listed]

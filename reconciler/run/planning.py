@@ -21,8 +21,10 @@ from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings
 from reconciler.plan.identity import identify, is_leaving, rename_pending, successor
 from reconciler.plan.outline import outline
+from reconciler.plan.permitted import STOPPED, permitted_policy, stopped
 from reconciler.plan.result import Plan, TablePlan
 from reconciler.plan.situation import Situation
+from reconciler.run.checkout import Checkout, with_commit
 from reconciler.run.session import Session, explain
 from reconciler.steps.base import MaintenanceStep
 from reconciler.steps.hive import FinishCompaction
@@ -44,7 +46,8 @@ def make_plan(
 ) -> Plan:
     """Plan `declarations`, some or all of the project's. One table's failure is that table's alone."""
     address = session.address  # a catalog that cannot be reached is one error, not one per table
-    planner = _Planner(session, only, datetime.now(UTC), _claims(session.project.declarations))
+    checkout = None if session.is_offline else Checkout(session.project)
+    planner = _Planner(session, only, datetime.now(UTC), _claims(session.project.declarations), checkout)
     whole = len(declarations) == len(session.project.declarations)
     threads = jobs or max(session.backend(format_).concurrency for format_ in session.formats)
     with workers(threads) as pool:
@@ -71,7 +74,7 @@ def make_plan(
         address,
         environment.catalog_name,
         tuple(sorted((table for table in tables if not table.is_quiet), key=lambda table: table.name)),
-        up_to_date=sum(not (table.steps or table.blocked or table.error) for table in tables),
+        up_to_date=sum(map(_is_up_to_date, tables)),
         unmanaged=unmanaged,
         maintenance_only=only == "maintenance",
     )
@@ -82,7 +85,9 @@ def plan_step(session: Session, name: TableName, step: MaintenanceStep) -> Plan:
     live = session.find(name)
     declared = next((each for each in session.project.declarations if each.name == name), None)
     declaration = declared or DeclaredTable(name, live.definition, live.format, foreign_definition=True)
-    situation = Situation(live, recorded_policy(live), Facts(), datetime.now(UTC), session.engines)
+    facts = Facts()
+    policy, _ = session.settle(live.format, name, live, facts, partial(permitted_policy, declared, live, facts))
+    situation = Situation(live, policy, facts, datetime.now(UTC), session.engines)
     findings = session.settle(live.format, name, live, situation.facts, partial(maintenance.review, step, situation))
     table = _table_plan(declaration, name, findings, outline(declaration, live, maintenance_only=True))
     environment = session.project.environment
@@ -93,6 +98,10 @@ def plan_step(session: Session, name: TableName, step: MaintenanceStep) -> Plan:
 
 def recorded_policy(live: LiveTable) -> Policy:
     return live.record.policy if live.record else Policy()
+
+
+def _is_up_to_date(table: TablePlan) -> bool:
+    return not (table.steps or table.blocked or table.error or any(each.code == STOPPED for each in table.hazards))
 
 
 def _claims(declarations: Sequence[Declaration]) -> dict[TableName, DeclaredTable]:
@@ -134,6 +143,8 @@ class _Planner:
     only: Only
     now: datetime
     claims: dict[TableName, DeclaredTable]
+    checkout: Checkout | None
+    """None when planning against the files of a git ref."""
 
     def __post_init__(self) -> None:
         self.displaced: set[TableName] = set()
@@ -142,9 +153,11 @@ class _Planner:
     def plan(self, declaration: Declaration) -> TablePlan:
         try:
             live = self._identify(declaration)
+            if isinstance(live, Block) and self.only == "maintenance":
+                why = f"its file does not match what the catalog has under its name ({live.code})"
+                return TablePlan(declaration, declaration.name, hazards=tuple(stopped(declaration, why)))
             if isinstance(live, Block):
-                blocked = () if self.only == "maintenance" else (live,)
-                return TablePlan(declaration, declaration.name, blocked=blocked)
+                return TablePlan(declaration, declaration.name, blocked=(live,))
             return self._plan(declaration, live)
         except Exception as error:
             return TablePlan(declaration, declaration.name, error=explain(error))
@@ -163,24 +176,38 @@ class _Planner:
     def _plan(self, declaration: Declaration, live: LiveTable | None) -> TablePlan:
         facts, record = Facts(), None
         if self.only == "maintenance":
-            findings = Findings()
-            if live is not None:
-                self._maintain(live, self._situation(live, recorded_policy(live), facts), findings)
+            findings = self._only_maintain(declaration, live, facts)
         elif isinstance(declaration, DeclaredDrop):
             findings = self._settle(declaration, live, facts, partial(plan_drop, declaration, live, facts))
+            if blocks := self._out_of_date(declaration, live, findings):
+                findings = Findings(blocked=blocks)
         else:
             findings, record = self._converge(declaration, live, facts)
+            if record and self.checkout and (commit := self.checkout.commit_to_record(declaration, live)):
+                declaration, record = with_commit(declaration, commit), replace(record, commit=commit)
         maintenance_only = self.only == "maintenance" or maintenance.only_finishes(findings.steps)
         basis = outline(declaration, live, maintenance_only=maintenance_only) if findings.steps else {}
         name = live.name if live and findings.steps and maintenance_only else declaration.name
         table = _table_plan(declaration, name, findings, basis)
         return replace(table, record=record, old_record=live.record if live else None) if record else table
 
+    def _only_maintain(self, declaration: Declaration, live: LiveTable | None, facts: Facts) -> Findings:
+        if live is None:
+            return Findings().add(*stopped(declaration, "the catalog has no such table"))
+        policy, findings = self._settle(declaration, live, facts, partial(permitted_policy, declaration, live, facts))
+        self._maintain(live, self._situation(live, policy, facts), findings)
+        return findings
+
+    def _out_of_date(self, declaration: Declaration, live: LiveTable | None, findings: Findings) -> list[Block]:
+        return list(self.checkout.blocks(declaration, live, findings.steps)) if self.checkout else []
+
     def _converge(
         self, declared: DeclaredTable, live: LiveTable | None, facts: Facts
     ) -> tuple[Findings, Record | None]:
         """The definition's steps, the maintenance after them, and the record that they leave."""
         change, findings = self._settle(declared, live, facts, partial(plan_definition, declared, live, facts))
+        if blocks := self._out_of_date(declared, live, findings):
+            change, findings = None, Findings(blocked=blocks)
         if change is None:
             if live is not None and self.only is None:
                 self._maintain(live, self._situation(live, Policy(), facts), findings)
@@ -195,6 +222,8 @@ class _Planner:
 
     def _maintain(self, live: LiveTable, situation: Situation, findings: Findings) -> None:
         for request in maintenance.requests(live, situation.policy, self.now):
+            if maintenance.deletes(request, live.format) and maintenance.casts_doubt(findings.blocked):
+                continue
             rule = partial(maintenance.review, request, replace(situation, pending=tuple(findings.steps)))
             try:
                 findings.extend(self.session.settle(live.format, live.name, live, situation.facts, rule))

@@ -11,7 +11,7 @@ from reconciler.backend import Backend
 from reconciler.errors import ReconcileError, describe_error
 from reconciler.model.names import TableName, show_table
 from reconciler.model.project import Environment, Project
-from reconciler.model.table import Format, LiveTable
+from reconciler.model.table import Declaration, Format, LiveTable
 from reconciler.plan.facts import Facts, Question
 from reconciler.plan.questions import Borrowers, Neighbour, Neighbourhood, Neighbours
 from reconciler.plan.situation import Engines
@@ -51,6 +51,9 @@ class Session:
         )
         self._backends = dict(backends or {})
         self._stand_ins = tuple(self._backends)
+        self.is_offline = bool(backends)
+        self.checked_out: Callable[[Declaration], Declaration | None] = lambda declaration: declaration
+        """What the table's file says now, or None if it has none. Only a saved plan's declarations can differ."""
         self._connecting = threading.Lock()
         self._neighbourhoods: dict[Format, Neighbourhood] | None = None
         self._surveying = threading.Lock()

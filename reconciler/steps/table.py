@@ -113,7 +113,24 @@ class UnsetProperty(DefinitionStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adopt(DefinitionStep):
+class PolicyStep(DefinitionStep):
+    """Its review is the only one that the deletions of later, scheduled runs get."""
+
+    deletes_more: tuple[str, ...] = field(default=(), compare=False)
+    """The keys under which maintenance will delete what it has kept so far."""
+
+    @property
+    def destructive(self) -> bool:
+        return bool(self.deletes_more)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        warning = f"from now on, maintenance deletes more without asking, because of {listing(self.deletes_more)}"
+        return (warning,) if self.deletes_more else ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adopt(PolicyStep):
     """Records what we manage: the table on its first apply, or later what is already as the file declares it."""
 
     kind = "adopt"
@@ -136,11 +153,12 @@ class Adopt(DefinitionStep):
     def notes(self) -> tuple[str, ...]:
         if self.policy is None:
             return ()
-        return (*([f"properties: {listing(self.properties)}"] if self.properties else []), *_policy_notes(self.policy))
+        properties = [f"properties: {listing(self.properties)}"] if self.properties else []
+        return (*properties, *_policy_notes(self.policy), *super().notes)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SetPolicy(DefinitionStep):
+class SetPolicy(PolicyStep):
     kind = "set_policy"
     topic = "policy"
     old: Policy

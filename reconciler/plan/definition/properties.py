@@ -1,6 +1,7 @@
 """Declared properties, and the record of what we manage."""
 
 from reconciler.model.names import TableName, show_table
+from reconciler.model.policy import Policy
 from reconciler.model.record import Record
 from reconciler.model.table import DeclaredTable, LiveTable
 from reconciler.model.types import Field, MapOf, Struct, resolve, walk
@@ -100,11 +101,17 @@ def _follow_columns(properties: dict[str, str], old: tuple[Field, ...], new: tup
     return followed
 
 
-def record_steps(new: Record, live: LiveTable, former: tuple[TableName, ...], earlier: list[Step]) -> Findings:
-    """Whatever changes in the record is a step to review. It is not shown again if one of the `earlier` implies it."""
+def record_steps(
+    new: Record, live: LiveTable, former: tuple[TableName, ...], earlier: list[Step], *, same_column: bool
+) -> Findings:
+    """Whatever changes in the record is a step to review. It is not shown again if one of the `earlier` implies it.
+
+    `same_column` says whether the old and the new row retention go by one column.
+    """
     old = live.record
     if old is None or old.table not in map(_label, (live.name, *former)):
-        return Findings().add(Adopt(properties=new.properties, policy=new.policy))
+        more = new.policy.deletes_more_than(Policy())
+        return Findings().add(Adopt(properties=new.properties, policy=new.policy, deletes_more=more))
     findings = Findings()
     if old == new:
         return findings
@@ -116,7 +123,8 @@ def record_steps(new: Record, live: LiveTable, former: tuple[TableName, ...], ea
     if (adopted := tuple(key for key in new.properties if key not in known)) or back:
         findings.add(Adopt(properties=adopted, columns=tuple(map(".".join, back))))
     if old.policy != new.policy:
-        findings.add(SetPolicy(old=old.policy, new=new.policy))
+        more = new.policy.deletes_more_than(old.policy, same_column=same_column)
+        findings.add(SetPolicy(old=old.policy, new=new.policy, deletes_more=more))
     changes = (
         *([f"finish the rename from {old.table}"] if old.table != new.table and not earlier else []),
         *(f"stop managing property {key}" for key in old.properties if key not in new.properties and key not in values),

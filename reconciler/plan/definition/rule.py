@@ -15,6 +15,12 @@ from reconciler.plan.definition.change import Change
 from reconciler.plan.definition.columns import ColumnDiff, number
 from reconciler.plan.definition.limits import limit_blocks
 from reconciler.plan.definition.partitions import PartitionDiff, name_clash_blocks
+from reconciler.plan.definition.record import (
+    first_record,
+    keeps_retention_column,
+    next_record,
+    retention_column_blocks,
+)
 from reconciler.plan.definition.spec_guards import release_specs
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings, Hazard
@@ -76,7 +82,8 @@ def as_created(declared: DeclaredTable) -> LiveTable:
         properties=properties.managed_properties(declared),
         format_version=version,
     )
-    return _with_ids(replace(empty, definition=definition, record=properties.declared_record(declared), specs=(spec,)))
+    record = first_record(properties.declared_record(declared), declared)
+    return _with_ids(replace(empty, definition=definition, record=record, specs=(spec,)))
 
 
 def _create(declared: DeclaredTable, facts: Facts, findings: Findings) -> LiveTable:
@@ -99,10 +106,18 @@ def _evolve(declared: DeclaredTable, live: LiveTable, facts: Facts, findings: Fi
     if live.name != declared.name:
         findings.add(RenameTable(old=live.name, new=declared.name))
     result = live if declared.foreign_definition else _evolve_structure(declared, live, facts, findings)
-    values, property_findings = properties.evolve_properties(declared, live, result.definition.columns)
+    columns = result.definition.columns
+    if not findings.blocked:
+        findings.add(*retention_column_blocks(declared, live, columns, facts))
+    values, property_findings = properties.evolve_properties(declared, live, columns)
     record = properties.declared_record(declared)
     findings.extend(property_findings)
-    findings.extend(properties.record_steps(record, live, declared.renamed_from, findings.steps))
+    same_column = keeps_retention_column(declared, live, columns, facts)
+    findings.extend(
+        properties.record_steps(record, live, declared.renamed_from, findings.steps, same_column=same_column)
+    )
+    if findings.steps:
+        record = next_record(record, declared, live, columns, findings.steps)
     return replace(result, name=declared.name, definition=replace(result.definition, properties=values), record=record)
 
 

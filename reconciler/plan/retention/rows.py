@@ -31,6 +31,8 @@ class Census:
     """For each file that may hold expired rows and cannot be read, why."""
     borrowed: int = 0
     """How many of the dropped and rewritten files lie outside the table's folders."""
+    refused: tuple[str, ...] = ()
+    """For each file that holds expired rows and that a rewrite would damage, a sentence that names it and says why."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,12 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
             f"`write.format.default: parquet`, then run `{compact_all(situation)} --engine spark`."
         )
         findings.add(Block("not-parquet", message))
+    if census.refused:
+        message = (
+            f"the rows with {step.scope} stay in {count(len(census.refused), 'file')} that cannot be rewritten "
+            f"safely. {census.refused[0]}"
+        )
+        findings.add(Block("file-not-rewritable", message))
     if not has_work:
         return findings
     if is_mass_expiry(census.rows, census.total_rows) and "mass-expiry" not in situation.policy.allow:

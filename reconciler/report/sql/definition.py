@@ -49,7 +49,7 @@ def preparation_sql(target: Target, step: Step) -> Statements:
 
 def record_sql(target: Target) -> Statements:
     new, old = (record_properties(each) if each else {} for each in (target.plan.record, target.plan.old_record))
-    if not new or new == old:
+    if not new or target.plan.record == target.plan.old_record:
         return []
     return [target.alter(_set(new)), *(target.alter(_unset(key)) for key in old if key not in new)]
 

@@ -8,6 +8,7 @@ from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.problems import quoted
 from reconciler.declare.reader import Reader, items
 from reconciler.declare.renames import rename_mistakes
+from reconciler.declare.start_empty import StartEmpty
 from reconciler.declare.types import BARE_STRUCT, parse_type
 from reconciler.declare.units import parse_count, parse_switch
 from reconciler.model.names import show_name, show_path
@@ -39,8 +40,9 @@ def _name(text: str) -> str:
 
 
 class ColumnReader:
-    def __init__(self, reader: Reader, format_: Format, format_version: int | None) -> None:
+    def __init__(self, reader: Reader, format_: Format, format_version: int | None, start_empty: StartEmpty) -> None:
         self.reader = reader
+        self.start_empty = start_empty
         self.format = format_
         self.before_format_3 = format_version is not None and format_version < 3
         self.parse_type = partial(parse_type, format_=format_)
@@ -92,7 +94,8 @@ class ColumnReader:
         if hint and hint.plain and "," in hint.value:
             reader.refuse(hint, "put several former names in brackets, and one with a comma in quotes")
         olds = [old for item in items(hint) if (old := reader.parse(item, _name))]
-        return Field(name, type_, required, comment, 0, tuple(dict.fromkeys(olds)), line) if name else None
+        replaces = self.start_empty.of_column(entries)
+        return Field(name, type_, required, comment, 0, tuple(dict.fromkeys(olds)), line, replaces) if name else None
 
     def filled(self, type_: Type, entries: Entries, line: int) -> Type:
         """The type with `fields` in its bare struct, and with a line on the fields that it spells inline."""

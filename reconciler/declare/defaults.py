@@ -43,5 +43,5 @@ class Defaults:
             if rows := found.by_key.pop("retention.rows", None):
                 message = "retention.rows deletes data, so it is never inherited: declare it on each table"
                 self._reader.refuse(rows.node, message, at_key=True)
-            self._settings[folder] = found
+            self._settings[folder] = Settings(found.by_key, self._environment, self._known)
         return self._settings[folder]

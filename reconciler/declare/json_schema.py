@@ -79,6 +79,7 @@ def _table() -> Schema:
         required=switch,
         renamed_from=_TEXTS,
         fields=columns,
+        start_empty={"anyOf": [_TEXT, _TEXT_MAP]},
     )
     table = _object(
         keys.TABLE,
@@ -91,6 +92,7 @@ def _table() -> Schema:
         definition=_one_of("external"),
         stored_as=_one_of(*keys.STORED_AS),
         external=switch,
+        start_empty={"anyOf": [_TEXTS, {"type": "object", "additionalProperties": _TEXTS}]},
         drop=_one_of("with_data", "keep_data"),
         **dict.fromkeys(("renamed_from", "identifier", "partition_by", "sort_by"), _TEXTS),
         **_inheritable(keys.RETENTION),

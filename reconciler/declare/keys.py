@@ -7,6 +7,7 @@ COLUMN = {
     "comment": "What the column holds.",
     "renamed_from": "The former name, or a list of them. The data is kept.",
     "fields": "The fields of a bare `struct` in the type.",
+    "start_empty": "The field id of a dropped column of this name, as the plan prints it. Adds a new, empty column.",
 }
 DROPPED_COLUMN = {"name": "The column, such as items.note.", "id": "The field id that the plan prints."}
 FILES = {
@@ -49,6 +50,7 @@ TABLE = {
     "definition": "`external` leaves the table's creation and columns to another tool.",
     "stored_as": "A Hive table's file format. parquet at creation if left out.",
     "external": "Whether a Hive table is external.",
+    "start_empty": "The identity of a dropped or like-named table, as the plan prints it. Creates a new, empty table.",
     "drop": "Drops the table: with_data deletes its files, keep_data leaves them.",
     "drop_id": "The identity of the table to drop, as the plan prints it.",
 }

@@ -1,6 +1,6 @@
 """The keys that a table can inherit, and how each layer of defaults overrides the one above."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -62,6 +62,9 @@ class Setting(NamedTuple):
 class Settings:
     by_key: dict[str, Setting] = field(default_factory=dict)
     """Under dotted keys, such as `retention.snapshots`. `files` itself is there while compaction is on."""
+    environment: str = ""
+    """The environment that a folder's defaults were resolved for, which is one of `environments`."""
+    environments: Collection[str] = ()
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.by_key[key].value if key in self.by_key else default

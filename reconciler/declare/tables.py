@@ -14,6 +14,7 @@ from reconciler.declare.problems import quoted
 from reconciler.declare.reader import Reader, choice, items, misspelled
 from reconciler.declare.references import References
 from reconciler.declare.settings import Settings, overlay
+from reconciler.declare.start_empty import StartEmpty
 from reconciler.declare.units import parse_switch
 from reconciler.model.locations import is_store_root
 from reconciler.model.names import TableName
@@ -58,8 +59,11 @@ def read_declaration(reader: Reader, root: Path, document: Node, entries: Entrie
     else:
         entries = _refuse(reader, entries, keys.HIVE_ONLY, "is for Hive tables: remove it, or write `format: hive`")
 
+    start_empty = StartEmpty(reader, defaults.environment, defaults.environments)
     version = int(reader.optional(entries, "format_version", _format_version) or 0) or None
-    columns = ColumnReader(reader, format_, version).fields(entries["columns"]) if "columns" in entries else ()
+    columns = (
+        ColumnReader(reader, format_, version, start_empty).fields(entries["columns"]) if "columns" in entries else ()
+    )
     references = References(reader, columns, format_)
     settings = overlay(reader, defaults, entries, format_)
     rows = settings.get("retention.rows")
@@ -84,6 +88,7 @@ def read_declaration(reader: Reader, root: Path, document: Node, entries: Entrie
         dropped_columns=read_dropped_columns(reader, entries.get("dropped_columns"), columns),
         keep_extra_columns=not external and settings.get("extra_columns") == "keep",
         foreign_definition=external,
+        start_empty=start_empty.of_table(entries),
         source=Source(document.file, line, lines, settings.inherited(document.file)),
     )
 

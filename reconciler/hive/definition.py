@@ -9,6 +9,7 @@ from typing import Any
 from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.hive import entries, schema
 from reconciler.hive.commit import alter_table
+from reconciler.model import drop_trace
 from reconciler.model.history import Stamp, history_property
 from reconciler.model.record import record_keys, record_properties
 from reconciler.model.table import Definition, LiveTable
@@ -160,6 +161,8 @@ def alter(metastore: Metastore, live: LiveTable, change: Change, stamp: Stamp) -
 
     if change.result.name != live.name:
         metastore.ensure_database(change.result.name[0])
+        with contextlib.suppress(ReconcileError):  # a role may be allowed to rename but not to edit databases
+            metastore.update_database(live.name[0], drop_trace.renaming(live.name[1], change.result.name), set())
     # Hive reads a partition with the partition's own columns, so without this it would never see the new ones.
     cascade = bool(live.handle.partitionKeys) and any(isinstance(step, AddColumn) for step in change.steps)
     alter_table(metastore, live.name, live.identity, edit, cascade=cascade)

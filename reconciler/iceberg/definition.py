@@ -1,5 +1,6 @@
 """Commits a table's new definition."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,12 +9,13 @@ from typing import Any
 from pyiceberg.table import Table, update
 from pyiceberg.table.metadata import TableMetadata
 
-from reconciler.errors import Conflict
+from reconciler.errors import Conflict, ReconcileError
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.catalog.table_io import same_table
 from reconciler.iceberg.commit import Attempt, assert_refs, commit, reload
 from reconciler.iceberg.convert import write_order, write_properties, write_schema, write_spec
 from reconciler.iceberg.observe import observe
+from reconciler.model import drop_trace
 from reconciler.model.history import Stamp
 from reconciler.model.properties import NAME_MAPPING
 from reconciler.model.record import compact_json, record_keys
@@ -27,6 +29,9 @@ def alter_table(catalog: Catalog, live: LiveTable, change: Change, stamp: Stamp)
     name = change.result.name
     if name != live.name:
         catalog.ensure_namespace(name[:-1])
+        if catalog.keeps_namespace_properties:
+            with contextlib.suppress(ReconcileError):  # a role may be allowed to rename but not to edit namespaces
+                catalog.update_namespace(live.name[:-1], drop_trace.renaming(live.name[-1], name), set())
         catalog.rename(reload(catalog, table), name)
         renamed = catalog.load(name)
         if not same_table(renamed, table):

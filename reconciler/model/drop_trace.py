@@ -1,4 +1,4 @@
-"""What a drop leaves in its namespace's properties. This is a stored format: see docs/stored-formats.md."""
+"""What a drop or a rename leaves in its namespace's properties. This is a stored format: see docs/stored-formats.md."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from itertools import count, takewhile
 
 from reconciler.errors import ReconcileError
+from reconciler.model.names import TableName
 from reconciler.model.properties import in_parts
 from reconciler.model.record import PREFIX, compact_json
 from reconciler.model.table import Format
@@ -33,6 +34,8 @@ class DropTrace:
     unfinished: Intent | None = None
     dropped: str | None = None
     """The identity of a table that was dropped under this name. It keeps an old drop entry from acting twice."""
+    renamed_to: TableName | None = None
+    """The name that an apply has given to the table that had this one."""
 
 
 def _key(state: str, table: str) -> str:
@@ -67,9 +70,14 @@ def finish(properties: Mapping[str, str], table: str, identity: str) -> Edit:
     return {dropped_key(table): identity}, _intent_keys(properties, table)
 
 
+def renaming(table: str, new: TableName) -> dict[str, str]:
+    """The property to set before a rename, so that a revert of the file is not taken for a new table."""
+    return {_key("renamed", table): compact_json(new)}
+
+
 def forget(properties: Mapping[str, str], table: str) -> set[str]:
     """The keys to remove once the name is declared again: a later drop may act, and the earlier one never again."""
-    return properties.keys() & {dropped_key(table), *_intent_keys(properties, table)}
+    return properties.keys() & {dropped_key(table), _key("renamed", table), *_intent_keys(properties, table)}
 
 
 def read_folders(properties: Mapping[str, str], table: str, intent: Intent) -> tuple[str, ...]:
@@ -86,4 +94,7 @@ def read_trace(properties: Mapping[str, str], table: str, format_: Format) -> Dr
             raise ReconcileError("a newer release of reconcile began to drop this table: upgrade reconcile")
         if format_ == ("iceberg" if stored.get("metadata_location") else "hive"):
             intent = Intent(**stored)
-    return DropTrace(intent, properties.get(dropped_key(table)) or None)
+    renamed = properties.get(_key("renamed", table))
+    return DropTrace(
+        intent, properties.get(dropped_key(table)) or None, tuple(json.loads(renamed)) if renamed else None
+    )

@@ -8,9 +8,11 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from reconciler.errors import ReconcileError
+from reconciler.model.drop_trace import DropTrace
 from reconciler.model.names import TableName, show_path, show_table
 from reconciler.model.project import Project
 from reconciler.model.table import Declaration, DeclaredDrop, DeclaredTable, Format, LiveTable, Occupant
+from reconciler.model.types import resolve
 from reconciler.plan import hive, questions
 from reconciler.plan.definition.rule import as_created
 from reconciler.plan.facts import Question
@@ -26,6 +28,7 @@ from reconciler.steps.offline import UnmeasuredDrop
 
 _NOTHING_UNUSUAL: dict[type, object] = {
     questions.CatalogLimits: questions.Limits(),
+    questions.EarlierDrop: DropTrace(),
     questions.HoldsFiles: False,
     questions.PastNames: {},
     questions.BytesBySpec: {},
@@ -98,7 +101,13 @@ def _with_doubts(table: TablePlan, at_worst: TablePlan | None, baseline: Baselin
                 "needs-catalog", "reconcile.yaml may now lead to another catalog, where this table is not as assumed"
             )
         )
-    hazards = (*table.hazards, *at_worst.hazards, *doubts, *_unseen_drops(table, baseline))
+    hazards = (
+        *table.hazards,
+        *at_worst.hazards,
+        *doubts,
+        *_unseen_drops(table, baseline),
+        *_reverted_drops(table, baseline),
+    )
     return replace(table, hazards=tuple(dict.fromkeys(hazards)))
 
 
@@ -132,6 +141,21 @@ def _unseen_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
             if entry not in spent and entry.names[-1] not in shown:
                 message = f"{show_path(entry.names)} is dropped if the table has such a column"
                 yield Hazard("needs-catalog", message, now.source.key_lines.get("dropped_columns", 0))
+
+
+def _reverted_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
+    """Only the catalog knows whether a drop in the earlier file was applied, and what `start_empty` has to hold."""
+    now, before = table.declaration, baseline.declarations.get(table.name)
+    if not isinstance(now, DeclaredTable) or before is None:
+        return
+    if isinstance(before, DeclaredDrop):
+        names = [] if now.start_empty else ["the table"]
+    else:
+        back = (resolve(now.definition.columns, entry.names) for entry in before.dropped_columns)
+        names = [show_path(found[0]) for found in back if found and found[1].start_empty is None]
+    for name in names:
+        message = f"{name} is declared again after a drop. If that drop was applied, this is blocked: it would be empty"
+        yield Hazard("needs-catalog", message)
 
 
 class _Files:

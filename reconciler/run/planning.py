@@ -16,6 +16,7 @@ from reconciler.model.table import Declaration, DeclaredDrop, DeclaredTable, Liv
 from reconciler.plan import maintenance
 from reconciler.plan.definition.hazards import definition_hazards
 from reconciler.plan.definition.rule import plan_definition
+from reconciler.plan.definition.twins import lookalike_blocks
 from reconciler.plan.drop import plan_drop
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings
@@ -25,6 +26,7 @@ from reconciler.plan.permitted import STOPPED, permitted_policy, stopped
 from reconciler.plan.result import Plan, TablePlan
 from reconciler.plan.situation import Situation
 from reconciler.run.checkout import Checkout, with_commit
+from reconciler.run.lookalikes import Lookalikes
 from reconciler.run.session import Session, explain
 from reconciler.steps.base import MaintenanceStep
 from reconciler.steps.hive import FinishCompaction
@@ -149,6 +151,7 @@ class _Planner:
     def __post_init__(self) -> None:
         self.displaced: set[TableName] = set()
         """Declared names whose live table another declaration is about to rename."""
+        self.lookalikes = Lookalikes(self.session)
 
     def plan(self, declaration: Declaration) -> TablePlan:
         try:
@@ -206,7 +209,10 @@ class _Planner:
     ) -> tuple[Findings, Record | None]:
         """The definition's steps, the maintenance after them, and the record that they leave."""
         change, findings = self._settle(declared, live, facts, partial(plan_definition, declared, live, facts))
-        if blocks := self._out_of_date(declared, live, findings):
+        blocks = self._out_of_date(declared, live, findings)
+        if change and live is None:
+            blocks += lookalike_blocks(declared, self.lookalikes.of(declared, facts))
+        if blocks:
             change, findings = None, Findings(blocked=blocks)
         if change is None:
             if live is not None and self.only is None:

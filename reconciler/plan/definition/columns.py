@@ -9,6 +9,7 @@ from reconciler.model.table import DeclaredTable, DroppedColumn, LiveTable
 from reconciler.model.types import Field, MapOf, Primitive, Struct, Type, children, resolve, widens, with_children
 from reconciler.model.units import quote
 from reconciler.plan.definition.order import arrange
+from reconciler.plan.definition.twins import dropped_column_blocks
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings, Hazard
 from reconciler.plan.questions import PastNames
@@ -28,7 +29,7 @@ def number(column: Field, ids: Iterator[int]) -> Field:
     """A declared column as a new live one."""
     id_ = next(ids)
     inner = tuple(number(child, ids) for child in children(column.type))
-    return replace(column, id=id_, type=with_children(column.type, inner), renamed_from=())
+    return replace(column, id=id_, type=with_children(column.type, inner), renamed_from=(), start_empty=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,9 @@ class ColumnDiff:
             elif each.id not in surviving:
                 last = position > last_old and not moved
                 self._add(AddColumn(path=(*path, each.name), column=added[each.name], after=after, last=last))
+                self.findings.add(
+                    *dropped_column_blocks(added[each.name], (*path, each.name), parent_id, self.live, self.facts)
+                )
         return tuple(order)
 
     def _match(self, declared: tuple[Field, ...], live: tuple[Field, ...], path: ColumnPath) -> dict[str, Field]:

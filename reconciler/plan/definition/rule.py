@@ -22,6 +22,7 @@ from reconciler.plan.definition.record import (
     retention_column_blocks,
 )
 from reconciler.plan.definition.spec_guards import release_specs
+from reconciler.plan.definition.twins import dropped_table_blocks
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings, Hazard
 from reconciler.plan.questions import CatalogLimits, HoldsFiles
@@ -43,6 +44,7 @@ def plan_definition(declared: DeclaredTable, live: LiveTable | None, facts: Fact
         return None, findings.add(Hazard("table-absent", message))
     else:
         result = _create(declared, facts, findings)
+        findings.add(*dropped_table_blocks(declared, facts))
 
     if declared.format == "hive":
         findings = hive.review_definition(declared, live, findings, facts)

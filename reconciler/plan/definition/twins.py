@@ -1,0 +1,88 @@
+"""Blocks a new, empty table or column where the file more likely means one that has data, or had it.
+
+The way out is `start_empty`. It holds the identity of that other table or column, so a line that stays in git does not
+cover a later drop.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from reconciler.model.names import ColumnPath, show_path, show_table
+from reconciler.model.table import DeclaredTable, LiveTable
+from reconciler.model.types import Field, walk
+from reconciler.plan.facts import Facts
+from reconciler.plan.findings import Block
+from reconciler.plan.questions import EarlierDrop, HoldsFiles, PastNames
+
+
+def dropped_table_blocks(declared: DeclaredTable, facts: Facts) -> Iterator[Block]:
+    """For a table that is about to be created."""
+    trace, location = facts[EarlierDrop()], declared.definition.location
+    identity = trace.unfinished.identity if trace.unfinished else trace.dropped
+    if identity is None:
+        return
+    # A Hive table is whatever lies in its folder, so one that is declared over its kept files has its rows back.
+    over_files = declared.format == "hive" and location is not None and facts[HoldsFiles(location)]
+    if identity in declared.start_empty:
+        if over_files:
+            message = (
+                f"start_empty asks for an empty table, but the files in {location} would be its rows. Choose an empty "
+                "folder or, to have those rows back, remove start_empty."
+            )
+            yield Block("location-not-empty", message, declared.source.line_of("start_empty"))
+    elif not over_files or (trace.unfinished and trace.unfinished.with_data):
+        back = {
+            "iceberg": "register the metadata file that the drop printed, and apply again",
+            "hive": "give this table their folder as its `location`",
+        }[declared.format]
+        message = (
+            f"a table of this name was dropped, and declaring it again would create an empty one, not bring its rows "
+            f"back. If its files were kept or you have restored them, {back}. {_start_empty(declared, identity)}"
+        )
+        yield Block("table-was-dropped", message)
+
+
+def lookalike_blocks(declared: DeclaredTable, others: Iterable[LiveTable]) -> Iterator[Block]:
+    """For a table that is about to be created. `others` are the live tables that its file may have meant."""
+    for other in (each for each in others if each.identity not in declared.start_empty):
+        name, way_out = show_table(other.name), _start_empty(declared, other.identity)
+        if other.format != declared.format:
+            message = (
+                f"{name} exists as {'a Hive' if other.format == 'hive' else 'an Iceberg'} table, and formats are never "
+                f"converted, so this would create an empty table beside it. Declare `format: {other.format}`. {way_out}"
+            )
+            yield Block("format-differs", message, declared.source.line_of("format"))
+        else:
+            message = (
+                f"this would create an empty table, but the name may mean {name}, which has no file. To manage that "
+                f"table, write `table: {name}`. To give it this name, add `renamed_from: {name}`. {way_out}"
+            )
+            yield Block("table-has-another-name", message, declared.source.line_of("table"))
+
+
+def _start_empty(declared: DeclaredTable, identity: str) -> str:
+    value = f"[{', '.join((*declared.start_empty, identity))}]" if declared.start_empty else identity
+    return f"If you do want a new, empty table, add:\n  start_empty: {value}"
+
+
+def dropped_column_blocks(
+    column: Field, path: ColumnPath, parent_id: int, live: LiveTable, facts: Facts
+) -> Iterator[Block]:
+    """For a column that is about to be added. Most engines ignore letter case, so this does too."""
+    if not live.has_rows:
+        return
+    wanted = (parent_id, column.name.casefold())
+    former = {
+        id_ for (parent, name), ids in facts[PastNames()].items() if (parent, name.casefold()) == wanted for id_ in ids
+    }
+    recorded = live.record.former_columns if live.record else ()
+    former |= {each.id for each in recorded if (each.parent_id, each.name.casefold()) == wanted}
+    # A name mapping may list a name that belongs to no field, with no id.
+    dropped = {id_ for id_ in former if id_ > 0} - {each.id for _, each in walk(live.definition.columns)}
+    if dropped and column.start_empty != max(dropped):
+        inline = " (write its struct out with `fields`, if it is spelled inside a type)" if len(path) > 1 else ""
+        message = (
+            f"a column {show_path(path)} was dropped from this table, and declaring it again would add a column of "
+            "NULLs, not bring its values back. They can still be read from the snapshots before the drop, while those "
+            f"are kept. If you do want a new, empty column, give it{inline}:\n  start_empty: {max(dropped)}"
+        )
+        yield Block("column-was-dropped", message, column.line)

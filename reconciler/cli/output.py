@@ -60,7 +60,17 @@ def report_failure(error: BaseException, debug: bool) -> None:
 
 
 class _Handler(logging.Handler):
+    """Prints each warning once, however many connections of a run meet its cause."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:
+            if record.getMessage() in self._warned:
+                return
+            self._warned.add(record.getMessage())
         write("".join(f"{printable(line)}\n" for line in redact(self.format(record)).split("\n")), stderr=True)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from posixpath import basename, dirname
 
 from reconciler.declare import keys
+from reconciler.declare.catalog_spelling import misspelled_properties
 from reconciler.declare.conflicts import KEYS_IN_CONFLICTS, Written, conflicts
 from reconciler.declare.defaults import Defaults
 from reconciler.declare.environments import LOCAL, read_environment
@@ -95,7 +96,12 @@ class Loader:
         if name not in self.environments:
             raise ReconcileError(f"unknown environment {quoted(name)}: {suggestion(name, self.environments)}")
         environment, reader = read_environment(self.problems, self.root, name, self.environments[name], connect=connect)
+        for problem in misspelled_properties(self.environments[name]):
+            self.problems.add(problem)
         return environment, reader, Defaults(reader, self._layers, name, self.environments)
+
+    def only_document(self, file: str) -> Node | None:
+        return self._sources.only_document(file)
 
     def project(self, name: str | None, *, connect: bool) -> Project:
         environment, reader, defaults = self.environment(name, connect=connect)

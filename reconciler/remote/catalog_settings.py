@@ -10,6 +10,7 @@ from pyiceberg.utils.config import Config
 
 from reconciler.errors import ReconcileError
 from reconciler.model.project import Environment
+from reconciler.remote.catalog_keys import warn_of_unknown_keys
 from reconciler.secrets import remember_secrets
 
 _KINDS = ("rest", "glue", "hive", "sql")
@@ -48,6 +49,7 @@ def catalog_settings(environment: Environment) -> dict[str, str]:
     given = {key: value for key, value in environment.catalog.items() if value or key.lower() == _DELEGATION}
     settings = _flatten(inherited) | given
     remember_secrets(settings)
+    warn_of_unknown_keys(environment.catalog_name, settings)
     _refuse_unsupported(settings)
     return settings
 

@@ -8,10 +8,13 @@ def command(project: options.ProjectDir = None, env: options.Env = None, debug: 
     from reconciler.cli.workflow import project_root
     from reconciler.declare.project import load_environments
     from reconciler.declare.sources import PROJECT_FILE, TABLES
+    from reconciler.remote.catalog_keys import warn_of_unknown_keys
 
     root = project_root(project)
     projects = load_environments(root, env)
     if not (root / PROJECT_FILE).exists() and not (root / TABLES).exists():
         raise ReconcileError(f"{root} has no {PROJECT_FILE} and no {TABLES}/: start a project with `reconcile init`")
+    for each in projects:
+        warn_of_unknown_keys(each.environment.catalog_name, each.environment.catalog)
     counts = (f"{count(len(each.declarations), 'table')} in {each.environment.name}" for each in projects)
     output.say(f"Valid: {', '.join(counts)}.")

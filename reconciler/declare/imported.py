@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 from posixpath import dirname
@@ -12,15 +13,17 @@ from reconciler.declare.json_schema import schema_line
 from reconciler.declare.nodes import parse
 from reconciler.declare.problems import Problems
 from reconciler.declare.reader import Reader
+from reconciler.declare.reimport import OldFile, carry_over
 from reconciler.declare.settings import Settings
 from reconciler.declare.sources import TABLES
 from reconciler.declare.tables import read_declaration
 from reconciler.declare.writing import Inline, comment, to_yaml
 from reconciler.errors import ReconcileError
 from reconciler.model.names import TableName, show_table
-from reconciler.model.table import LiveTable
+from reconciler.model.table import Declaration, DeclaredTable, LiveTable
 from reconciler.secrets import redact
 
+_HEAD = ("table", "format", "environments", "renamed_from", "location")
 _EXTERNAL: Document = {"definition": "external"}
 _RESERVED_NAME = re.compile(r"_defaults|con|prn|aux|nul|(com|lpt)\d", re.I)
 
@@ -33,29 +36,43 @@ def file_names(name: TableName) -> Iterator[str]:
 
 
 def table_file(
-    live: LiveTable, file: str, defaults: Settings, environments: list[str] | None, *, external: bool = False
+    live: LiveTable, file: str, defaults: Settings, environments: list[str] | None, old: OldFile | None = None
 ) -> tuple[str, str | None]:
     """The text, and the reason if the definition cannot be declared and is left to whoever made it."""
     head: Document = {"table": show_table(live.name)}
     head |= {"format": live.format} if live.format != "iceberg" else {}
     head |= {"environments": Inline(environments)} if environments else {}
-    start = schema_line(dirname(file), "table") + to_yaml(head)
-    if location := live.definition.location:
-        start += comment(f"location: {redact(location)}")
     settings = describe_settings(live, defaults)
-    text = start + to_yaml((_EXTERNAL if external else describe_definition(live)) | settings)
-    if not (reason := _first_mistake(file, text, defaults)):
-        return text, None
-    text = start + comment(f"The definition cannot be declared: {reason}") + to_yaml(_EXTERNAL | settings)
-    if mistake := _first_mistake(file, text, defaults):
-        raise ReconcileError(f"no file can declare this table: {mistake}")
-    return text, reason
+    external = old and isinstance(old.declaration, DeclaredTable) and old.declaration.foreign_definition
+    document = head | (_EXTERNAL if external else describe_definition(live)) | settings
+    read = partial(_read, file, defaults, old)
+    # Other tools make tables that the format forbids, and one invalid file would stop the whole project.
+    if reason := read(document)[1]:
+        document = head | _EXTERNAL | settings
+        if mistake := read(document)[1]:
+            raise ReconcileError(f"no file can declare this table: {mistake}")
+    if old:
+        document = carry_over(old, live, document, lambda each: read(each)[0])
+
+    start = {key: document.pop(key) for key in _HEAD if key in document}
+    text = schema_line(dirname(file), "table") + to_yaml(start)
+    if "location" not in start and (location := live.definition.location):
+        text += comment(f"location: {redact(location)}")
+    if reason:
+        text += comment(f"The definition cannot be declared: {reason}")
+    return text + to_yaml(document), reason
 
 
-def _first_mistake(file: str, text: str, defaults: Settings) -> str | None:
-    """Other tools make tables that the format forbids, and one invalid file would stop the whole project."""
+def _read(
+    file: str, defaults: Settings, old: OldFile | None, document: Document
+) -> tuple[Declaration | None, str | None]:
+    """Return what the document declares once it is written, or else its first mistake."""
     problems = Problems()
-    reader = Reader(problems, {}, str)
-    for document in parse(file, text.encode(), problems) or ():
-        read_declaration(reader, Path(), document, reader.mapping(document, "a table", keys.TABLE), defaults)
-    return problems[0].message if problems else None
+    reader = old.reader.reporting_to(problems) if old else Reader(problems, {}, str)
+    declarations = [
+        read_declaration(
+            reader, old.root if old else Path(), node, reader.mapping(node, "a table", keys.TABLE), defaults
+        )
+        for node in parse(file, to_yaml(document).encode(), problems) or ()
+    ]
+    return (None, problems[0].message) if problems else (declarations[0], None)

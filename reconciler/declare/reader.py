@@ -36,6 +36,9 @@ class Reader:
         self._variables = variables
         self._unknown = unknown
 
+    def reporting_to(self, problems: Problems) -> "Reader":
+        return Reader(problems, self._variables, self._unknown)
+
     def refuse(self, node: Node, message: str, *, at_key: bool = False) -> None:
         self.problems.add(node.problem(message, at_key=at_key))
 

@@ -12,6 +12,10 @@ class Word(str):
     """Written bare, though YAML gives it a meaning of its own: `off`, `on`, `~`."""
 
 
+class Template(str):
+    """Text from a table file, whose `${name}` stays a variable."""
+
+
 class Inline(list[str]):
     """Written on one line, in brackets."""
 
@@ -28,7 +32,8 @@ class _Dumper(yaml.SafeDumper):
 
     def text(self, text: str) -> yaml.Node:
         style = None if text.isprintable() else "|" if text.replace("\n", "").isprintable() else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", escape(text), style)
+        spelled = str(text) if isinstance(text, Template) else escape(text)
+        return self.represent_scalar("tag:yaml.org,2002:str", spelled, style)
 
     def word(self, word: Word) -> yaml.Node:
         return self.represent_scalar(f"tag:yaml.org,2002:{'null' if word == CANCELLED else 'bool'}", str(word))
@@ -38,6 +43,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_representer(Template, _Dumper.text)
 _Dumper.add_representer(Word, _Dumper.word)
 _Dumper.add_representer(Inline, _Dumper.inline)
 

@@ -10,6 +10,7 @@ from typing import Literal
 from reconciler.declare.imported import file_names, table_file
 from reconciler.declare.json_schema import schema_file, schema_text
 from reconciler.declare.project import Loader
+from reconciler.declare.reimport import OldFile
 from reconciler.errors import ReconcileError
 from reconciler.model.names import TableName, show_table
 from reconciler.model.table import Declaration, DeclaredTable, Format, LiveTable, Source
@@ -42,17 +43,18 @@ class _Importer:
         self.force = force
         self.root = session.project.root
         self.environment = session.project.environment.name
-        loader = Loader(self.root)
+        self.loader = loader = Loader(self.root)
         self.environments = list(loader.environments)
-        _, _, self.defaults = loader.environment(self.environment, connect=False)
+        _, self.reader, self.defaults = loader.environment(self.environment, connect=False)
         self.taken = {file.casefold() for file in loader.table_files}
         self.declared: dict[TableName, dict[str, Declaration]] = defaultdict(dict)
-        self.contents: dict[str, set[tuple[int, TableName]]] = defaultdict(set)
+        self.contents: dict[str, list[tuple[str, Declaration]]] = defaultdict(list)
+        """What each file declares in each environment. A variable can give one declaration several names."""
         for name in self.environments:
             project = session.project if name == self.environment else loader.project(name, connect=False)
             for each in project.declarations:
                 self.declared[each.name][name] = each
-                self.contents[each.source.file].add((each.source.line, each.name))
+                self.contents[each.source.file].append((name, each))
         self.awaiting_rename = {
             old: each
             for each in session.project.declarations
@@ -77,8 +79,17 @@ class _Importer:
         if not (declared := self.declared.get(name)):
             return None
         if self.environment not in declared:
-            file = next(iter(declared.values())).source.file
-            return f"{file} declares it for {', '.join(declared)}: add {self.environment} to its `environments`"
+            source = next(iter(declared.values())).source
+            is_here = any(
+                name == self.environment and each.source.line == source.line
+                for name, each in self.contents[source.file]
+            )
+            advice = (
+                f"import it with --env {next(iter(declared))}"
+                if is_here
+                else f"add {self.environment} to its `environments`"
+            )
+            return f"{source.file} declares it for {', '.join(declared)}: {advice}"
         return None if self.force else f"{declared[self.environment].source.file} declares it (--force rewrites that)"
 
     def write(self, live: LiveTable) -> Imported:
@@ -86,8 +97,7 @@ class _Importer:
             old = self.declared.get(live.name, {}).get(self.environment)
             file = self.sole_file(old.source) if old else self.free_file(live.name)
             defaults = self.defaults.settings(dirname(file))
-            external = isinstance(old, DeclaredTable) and old.foreign_definition
-            text, reason = table_file(live, file, defaults, self.scope(live.name, file), external=external)
+            text, reason = table_file(live, file, defaults, self.scope(file), self.old_file(old) if old else None)
             if not (self.root / schema_file("table")).exists():
                 create_file(self.root, schema_file("table"), schema_text("table"))
             if old:
@@ -99,9 +109,14 @@ class _Importer:
         return Imported(live.name, "written", f"{file}, as `definition: external`: {reason}" if reason else file)
 
     def sole_file(self, source: Source) -> str:
-        if len(self.contents[source.file]) > 1:
+        if any(each.source.line != source.line for _, each in self.contents[source.file]):
             raise ReconcileError(f"{source.file} also declares other tables: remove this one from it, and import again")
         return source.file
+
+    def old_file(self, declaration: Declaration) -> OldFile:
+        if (document := self.loader.only_document(declaration.source.file)) is None:
+            raise ReconcileError(f"{declaration.source.file} changed meanwhile: import the table again")
+        return OldFile(document, declaration, self.reader, self.root)
 
     def free_file(self, name: TableName) -> str:
         """Names that differ only in letter case are one file on macOS and Windows."""
@@ -110,9 +125,9 @@ class _Importer:
         self.taken.add(file.casefold())
         return file
 
-    def scope(self, name: TableName, file: str) -> list[str] | None:
+    def scope(self, file: str) -> list[str] | None:
         """What the file must say under `environments`. One that is rewritten stays in those that it had."""
-        had = {key: each for key, each in self.declared.get(name, {}).items() if each.source.file == file}
+        had = dict(self.contents[file])
         if any("environments" in each.source.key_lines for each in had.values()):
             return list(had)
         return None if self.defaults.covers(dirname(file), {}) else [self.environment]

@@ -19,7 +19,7 @@ Env = Annotated[
 Debug = Annotated[bool, typer.Option("--debug", help="Show logs and tracebacks.")]
 Only = Annotated[
     Literal["definition", "maintenance"] | None,
-    typer.Option(help="Only definitions and drops, or only maintenance under the policy recorded on each table."),
+    typer.Option(help="Only definitions and drops, or only the maintenance that both file and applied policy allow."),
 ]
 Changed = Annotated[
     str | None, typer.Option(metavar="REF", help="Only tables whose declaration differs from the merge base with REF.")

@@ -175,12 +175,10 @@ _HIVE = _rules(
         "auto_purge": _property("auto.purge"),
         "skip_header_line_count": _property("skip.header.line.count"),
         "skip_footer_line_count": _property("skip.footer.line.count"),
-        "null_format": _property("serialization.null.format", str),
-        "textfile_field_separator field_delimiter": _property("field.delim", str),
-        "textfile_field_separator_escape": _property("escape.delim", str),
-        "csv_separator": _property("separatorChar", str),
-        "csv_quote": _property("quoteChar", str),
-        "csv_escape": _property("escapeChar", str),
+        "null_format field_delimiter textfile_field_separator textfile_field_separator_escape csv_separator "
+        "csv_quote csv_escape regex regex_case_insensitive": (
+            "a table file cannot set a SerDe's parameters, so create the table in that engine and import it"
+        ),
         "avro_schema_url": _property("avro.schema.url", str),
         "avro_schema_literal": _property("avro.schema.literal", str),
         "orc_bloom_filter_columns": _property("orc.bloom.filter.columns", _joined),

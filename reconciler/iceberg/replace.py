@@ -11,7 +11,7 @@ from typing import Literal
 from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
-from pyiceberg.table.update import AddSnapshotUpdate, AssertRefSnapshotId, SetSnapshotRefUpdate
+from pyiceberg.table.update import AddSnapshotUpdate, AssertRefSnapshotId, SetSnapshotRefUpdate, TableUpdate
 
 from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.iceberg.catalog import Catalog
@@ -23,16 +23,14 @@ from reconciler.iceberg.manifests.inventory import Manifests, live_files, load_m
 from reconciler.iceberg.manifests.lists import encode_list, read_list
 from reconciler.iceberg.manifests.writer import ManifestWriter, as_data_file
 from reconciler.iceberg.policy_check import roll_back_if_policy_changed
+from reconciler.iceberg.retention.history import ENGINE, timeline
 from reconciler.model.files import Content, DataFile, Inventory, NewFile
 from reconciler.model.history import Stamp
-from reconciler.model.properties import metadata_folder
+from reconciler.model.properties import metadata_folder, wap_enabled
 from reconciler.plan.deletes import DeleteIndex, dangling, place
 from reconciler.storage.deletion import Ownership, delete_files
 
-__all__ = ["ENGINE", "NewFile", "Rewrite", "commit_rewrite"]
-
-ENGINE = {"engine-name": "reconcile"}
-"""In the summary of each snapshot that we make."""
+__all__ = ["NewFile", "Rewrite", "commit_rewrite"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,8 +42,11 @@ class Rewrite:
     added: Sequence[NewFile] = ()
     operation: Literal["replace", "overwrite", "delete"] = "replace"
     """`replace` keeps every row, and `delete` drops whole files whatever has been deleted from them."""
-    more_summary: Callable[[Table], Mapping[str, str]] | None = None
-    """Called for each attempt, with the table that the attempt builds on."""
+    branches: tuple[str, ...] = (MAIN_BRANCH,)
+    """They share one head, and all get the new snapshot."""
+    summaries: Callable[[Table], Sequence[Mapping[str, str]]] | None = None
+    """For an empty rewrite: one snapshot is added for each, with these entries in its summary. It is called for each
+    attempt, with the table that the attempt builds on."""
 
 
 def commit_rewrite(catalog: Catalog, table: Table, rewrite: Rewrite, stamp: Stamp, steps: Sequence[str]) -> Table:
@@ -81,13 +82,16 @@ class _Producer:
         # Shared by all the commits from one inventory, so that each decodes only what other writers have added.
         self._known: Manifests = {} if rewrite.read.handle is None else rewrite.read.handle
         self._tries: list[_Try] = []
+        self._reviewed = _held_for(table)
 
     @property
     def snapshot_ids(self) -> list[int]:
         return [each.snapshot_id for each in self._tries]
 
     def build(self, table: Table) -> Attempt:
-        metadata, rewrite, parent = table.metadata, self._rewrite, table.current_snapshot()
+        metadata, rewrite, branches = table.metadata, self._rewrite, self._branches(table)
+        parent = table.current_snapshot() if MAIN_BRANCH in branches else table.snapshot_by_name(branches[0])
+        summaries = rewrite.summaries(table) if rewrite.summaries else [{}]
         if metadata.format_version > 2:
             raise ReconcileError("rewriting files of a format 3 table would lose its row lineage: use Spark for this")
         if parent is None or not {new.spec_id for new in rewrite.added} <= metadata.specs().keys():
@@ -127,28 +131,45 @@ class _Producer:
                 writer.carry(listed, manifest, paths)
         attempt.manifests = writer.close() | untouched
 
-        list_name = f"snap-{attempt.snapshot_id}-{len(self._tries)}-{name}.avro"
-        summary = _summary(added, removed, attempt.manifests) | ENGINE
-        summary |= rewrite.more_summary(table) if rewrite.more_summary else {}
-        snapshot = Snapshot.model_validate(
-            {
-                "snapshot-id": attempt.snapshot_id,
-                "parent-snapshot-id": parent.snapshot_id,
-                "sequence-number": sequence,
-                "timestamp-ms": next_timestamp(metadata, parent.snapshot_id),
-                "manifest-list": f"{self._folder.rstrip('/')}/{list_name}",
-                "summary": Summary(Operation(rewrite.operation), **summary),
-                "schema-id": metadata.current_schema_id,
-            }
+        summary, time = (
+            _summary(added, removed, attempt.manifests) | ENGINE,
+            next_timestamp(metadata, parent.snapshot_id),
         )
-        save(encode_list(metadata.format_version, snapshot, list(attempt.manifests)), list_name)
+        updates: list[TableUpdate] = []
+        head = parent.snapshot_id
+        for number, entries in enumerate(summaries):
+            id_ = secrets.randbits(63) if number else attempt.snapshot_id
+            list_name = f"snap-{id_}-{len(self._tries)}-{name}.avro"
+            snapshot = Snapshot.model_validate(
+                {
+                    "snapshot-id": id_,
+                    "parent-snapshot-id": head,
+                    "sequence-number": sequence + number if metadata.format_version > 1 else sequence,
+                    "timestamp-ms": time,
+                    "manifest-list": f"{self._folder.rstrip('/')}/{list_name}",
+                    "summary": Summary(Operation(rewrite.operation), **summary, **entries),
+                    "schema-id": metadata.current_schema_id,
+                }
+            )
+            save(encode_list(metadata.format_version, snapshot, list(attempt.manifests)), list_name)
+            updates.append(AddSnapshotUpdate(snapshot=snapshot))
+            head, summary = id_, {key: value for key, value in summary.items() if key.startswith("total-")} | ENGINE
         require_stored(self._storage, attempt.files)
-        settings = metadata.refs[MAIN_BRANCH].model_dump() if MAIN_BRANCH in metadata.refs else {}
-        head = {"ref-name": MAIN_BRANCH, "type": SnapshotRefType.BRANCH, "snapshot-id": snapshot.snapshot_id}
-        return Attempt(
-            [AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=parent.snapshot_id)],
-            [AddSnapshotUpdate(snapshot=snapshot), SetSnapshotRefUpdate.model_validate(settings | head)],
-        )
+        for branch in branches:
+            settings = metadata.refs[branch].model_dump() if branch in metadata.refs else {}
+            moved = {"ref-name": branch, "type": SnapshotRefType.BRANCH, "snapshot-id": head}
+            updates.append(SetSnapshotRefUpdate.model_validate(settings | moved))
+        return Attempt([AssertRefSnapshotId(ref=each, snapshot_id=parent.snapshot_id) for each in branches], updates)
+
+    def _branches(self, table: Table) -> tuple[str, ...]:
+        """The branches that the commit moves. `Conflict` if it would strand an audit that began during the rewrite."""
+        branches = self._rewrite.branches
+        if MAIN_BRANCH in branches and (begun := _held_for(table) - self._reviewed):
+            raise Conflict(f"{min(begun)} has been written meanwhile, and waits to be published")
+        if branches == (MAIN_BRANCH,) and self._rewrite.operation == "replace" and wap_enabled(table.properties):
+            # An audit branch that is level with main moves along, with the same rows, so it can still be published.
+            return tuple(timeline(table.metadata).branches_at_main()) or branches
+        return branches
 
     def _load(self, table: Table, parent: Snapshot) -> Manifests:
         try:
@@ -173,6 +194,11 @@ class _Producer:
         if files:
             with contextlib.suppress(OSError, ReconcileError):
                 delete_files(self._storage, files, Ownership.of_uncommitted(self._folder))
+
+
+def _held_for(table: Table) -> set[str]:
+    """The unpublished work that another commit to main would strand."""
+    return {each.name for each in timeline(table.metadata).unpublished() if each.holds_main}
 
 
 def _still_live(inputs: Sequence[DataFile], paths: set[str], current: Manifests) -> list[DataFile]:

@@ -16,6 +16,11 @@ def gc_enabled(properties: Mapping[str, str]) -> bool:
     return properties.get("gc.enabled", "true").lower() == "true"
 
 
+def wap_enabled(properties: Mapping[str, str]) -> bool:
+    """Whether the table is set up for write-audit-publish."""
+    return properties.get("write.wap.enabled", "").lower() == "true"
+
+
 def metadata_folder(location: str, properties: Mapping[str, str]) -> str:
     return properties.get("write.metadata.path") or f"{location.rstrip('/')}/metadata"
 

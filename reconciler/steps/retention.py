@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from reconciler.model.markers import MARKER_LIFETIME
 from reconciler.model.names import ColumnPath, show_path
 from reconciler.model.units import count, show_duration, show_size, some
 from reconciler.steps.base import MaintenanceStep
@@ -91,7 +92,13 @@ class ExpireSnapshots(RetentionStep):
     releases_specs: bool = field(default=False, compare=False)
     """The current snapshot may name an earlier spec only to record that its last files were removed."""
     copies_checkpoint: bool = field(default=False, compare=False)
-    """Snapshots that are due lie between the current one and the last with a Flink checkpoint."""
+    """Whether empty snapshots first repeat the commit markers of streams, which would otherwise expire."""
+    repeated: tuple[str, ...] = field(default=(), compare=False)
+    """Those streams, each with the day until which its marker is kept."""
+    retired: tuple[str, ...] = field(default=(), compare=False)
+    """Streams whose marker goes, because their last commit is too long ago."""
+    held_for: tuple[str, ...] = field(default=(), compare=False)
+    """Audit branches and staged snapshots whose history stays, so that they can still be published."""
     own_ages: tuple[str, ...] = field(default=(), compare=False)
     """Branches that go by a maximum snapshot age of their own, each with that age."""
     borrowed: int = field(default=0, compare=False)
@@ -118,7 +125,17 @@ class ExpireSnapshots(RetentionStep):
         if self.releases_specs:
             notes.append("adds an empty snapshot if an old partition spec has lost its last file, to let the spec go")
         if self.copies_checkpoint:
-            notes.append("adds an empty snapshot with Flink's last checkpoint id, so that a restarted job finds it")
+            streams = f": {some(list(self.repeated))}" if self.repeated else ""
+            notes.append(
+                f"repeats each stream's last commit marker in an empty snapshot, for its next restart{streams}"
+            )
+        if self.retired:
+            notes.append(
+                f"drops the commit marker of each stream that has not written for {show_duration(MARKER_LIFETIME)}, "
+                f"so a restart could commit its last batch twice: {some(list(self.retired))}"
+            )
+        if self.held_for:
+            notes.append(f"keeps the snapshots that are needed to publish {some(list(self.held_for))}")
         if self.borrowed:
             notes.append(f"leaves {count(self.borrowed, 'file')} outside the table's folders")
         return tuple(notes)

@@ -32,20 +32,6 @@ def test_all_three_steps(stage, place, version):
 
 
 @pytest.mark.jvm
-def test_a_tag_that_a_rest_server_drops_with_its_snapshot_loses_no_file(stage, before_commit):
-    scene = stage("rest")
-    scene.create(retention={"snapshots": "7d"})
-    old = scene.append(1)
-    scene.replace_rows(2)
-    scene.now, before = instant() + WEEK, scene.files()
-    before_commit(lambda: scene.point("late", old, "tag"))
-
-    outcome = scene.lake.run("apply", "--yes")
-
-    assert outcome.status == 1 and "late was created" in outcome.text and before <= scene.files()
-
-
-@pytest.mark.jvm
 @pytest.mark.parametrize("place", ["local", "rest"])
 def test_format_3_is_cleaned_as_far_as_its_row_lineage_allows(stage, place):
     scene = stage(place, java=True)

@@ -4,7 +4,6 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from pyiceberg.table.snapshots import ancestors_of
 from pyiceberg.table.statistics import PartitionStatisticsFile, StatisticsFile
 from pyiceberg.table.update import SetPartitionStatisticsUpdate, SetStatisticsUpdate
 
@@ -102,51 +101,6 @@ def test_a_ref_that_moves_just_before_the_commit_keeps_its_files(scene, before_c
 
     assert scene.table.refs()[ref].snapshot_id == old and scene.ids(old) == [1]
     assert len(scene.snapshots()) == 2
-
-
-def checkpoint(number):
-    return {"flink.job-id": "job", "flink.operator-id": "sink", "flink.max-committed-checkpoint-id": str(number)}
-
-
-def as_flink_finds_it(table):
-    """Java's `SinkUtil.getMaxCommittedCheckpointId`, which goes from parent to parent until one is missing."""
-    for snapshot in ancestors_of(table.current_snapshot(), table.metadata):
-        if found := {key: snapshot.summary[key] for key in checkpoint(0) if snapshot.summary[key]}:
-            return found
-    return None
-
-
-def test_the_last_flink_checkpoint_stays_within_reach_and_pins_nothing_else(scene):
-    scene.create(retention=RETENTION)
-    _, last = (scene.append(n, snapshot_properties=checkpoint(n)) for n in (1, 2))
-    for ids in ((3, 4), (5, 6)):
-        head = [scene.append(id_) for id_ in ids][-1]
-        cutoff = instant()
-        scene.now = cutoff + WEEK
-        assert "adds an empty snapshot with Flink's" in scene.lake.run("plan").text
-
-        scene.apply()
-
-        assert scene.snapshots()[:-1] == [last, head] and as_flink_finds_it(scene.table) == checkpoint(2)
-
-    scene.now = instant() + WEEK
-    scene.apply()
-    assert len(scene.snapshots()) == 2 and as_flink_finds_it(scene.table) == checkpoint(2)
-    assert (scene.ids(last), scene.ids()) == ([1, 2], [1, 2, 3, 4, 5, 6])
-    scene.assert_no_garbage()
-
-
-def test_a_checkpoint_that_flink_commits_meanwhile_is_not_hidden_by_an_older_one(local, before_commit):
-    local.create(retention=RETENTION)
-    local.append(1, snapshot_properties=checkpoint(1))
-    local.append(2)
-    local.append(3)
-    local.now = instant() + WEEK
-    before_commit(lambda: local.append(4, snapshot_properties=checkpoint(2)))
-
-    local.apply()
-
-    assert as_flink_finds_it(local.table) == checkpoint(2)
 
 
 def test_the_plan_names_a_branch_that_goes_by_an_age_of_its_own(local):

@@ -9,7 +9,7 @@ import json
 import time
 import uuid
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic import Field, ValidationError
@@ -25,6 +25,7 @@ from pyiceberg.table.update import (
 from pyiceberg.types import PrimitiveType
 
 from reconciler.errors import ReconcileError
+from reconciler.iceberg.manifests.fetch import fetch
 from reconciler.secrets import one_line
 from reconciler.storage.filesystem import Storage
 
@@ -71,6 +72,16 @@ def read_file(storage: Storage, location: str) -> tuple[Json, TableMetadata]:
 
 def read_metadata(storage: Storage, location: str) -> TableMetadata:
     return read_file(storage, location)[1]
+
+
+def read_documents(storage: Storage, locations: Iterable[str]) -> Iterator[tuple[str, Json]]:
+    """The JSON of earlier metadata files, in order. Those that are gone or damaged are left out."""
+    for location, content in fetch(storage, locations, tolerant=True):
+        try:
+            document = decode(content)
+        except (ValueError, OSError, EOFError, zlib.error):
+            continue
+        yield location, document
 
 
 def encode(document: Json, location: str) -> bytes:

@@ -5,20 +5,22 @@ from typing import Any
 from pyiceberg.table import Table
 
 from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.retention import orphans, snapshots
+from reconciler.iceberg.retention import history, orphans, snapshots, specs
 from reconciler.plan.facts import Question
 from reconciler.plan.retention.orphans import OrphansBefore
 from reconciler.plan.retention.rows import ExpiredRows
-from reconciler.plan.retention.snapshots import CurrentSpecs, FreedBy
+from reconciler.plan.retention.snapshots import CurrentSpecs, FreedBy, SpecsReplacedBefore
 from reconciler.plan.retention.timeline import SnapshotTimeline
 
 
 def answer(catalog: Catalog, table: Table, question: Question[Any]) -> Any:
     match question:
         case SnapshotTimeline():
-            return snapshots.timeline(table.metadata)
+            return history.timeline(table.metadata)
         case CurrentSpecs():
-            return snapshots.current_specs(catalog.storage(table), table)
+            return specs.current_specs(catalog.storage(table), table)
+        case SpecsReplacedBefore(time):
+            return specs.specs_replaced_before(catalog.storage(table), table, time)
         case FreedBy(expired):
             return snapshots.freed_by(catalog.storage(table), table.metadata, expired)
         case OrphansBefore(cutoff):

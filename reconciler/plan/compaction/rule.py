@@ -14,6 +14,7 @@ from reconciler.plan.compaction.selection import Selection, select, unreadable
 from reconciler.plan.compaction.sizing import reachable_target, target_size
 from reconciler.plan.findings import Block, Findings, Hazard
 from reconciler.plan.questions import LiveFiles
+from reconciler.plan.retention.unpublished import protect_unpublished
 from reconciler.plan.situation import Situation
 from reconciler.steps.compaction import Compact
 from reconciler.steps.retention import ExpireRows
@@ -54,7 +55,7 @@ def review(step: Compact, situation: Situation) -> Findings:
         findings.add(_estimated(step, live, work))
     elif writable and any(isinstance(pending, ExpireRows) for pending in situation.pending):
         findings.add(step)
-    return findings
+    return protect_unpublished(findings, situation)
 
 
 def _skipped(step: Compact, situation: Situation, work: Selection) -> Hazard | Block:

@@ -8,6 +8,8 @@ from reconciler.model.table import DeclaredTable, LiveTable
 from reconciler.model.types import walk
 from reconciler.model.units import show_size
 from reconciler.plan.definition.change import Change
+from reconciler.plan.definition.inert_properties import inert_property_hazards
+from reconciler.plan.definition.spec_guards import upsert_hazards
 from reconciler.plan.findings import Hazard
 from reconciler.plan.questions import BytesBySpec
 from reconciler.plan.retention.erasure import when_erased
@@ -21,6 +23,7 @@ MANY_SPECS = 5
 def definition_hazards(
     declared: DeclaredTable, live: LiveTable | None, change: Change, situation: Situation
 ) -> Iterator[Hazard]:
+    yield from inert_property_hazards(declared, live)
     if not change.steps:
         return
     result, line = change.result, declared.source.line_of("partition_by")
@@ -33,6 +36,7 @@ def definition_hazards(
                 "files.rewrite_old_partitions and retention.snapshots the old ones go."
             )
             yield Hazard("many-partition-specs", message, line)
+        yield from upsert_hazards(declared, live, result, situation.facts)
         relaid = any(isinstance(s, PartitionStep) and not isinstance(s, RenamePartitionField) for s in change.steps)
         if relaid and live.has_rows and not (declared.policy.files and declared.policy.files.rewrite_old_partitions):
             yield from _old_layouts(live, result, situation, line)

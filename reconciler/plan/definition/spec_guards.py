@@ -1,17 +1,27 @@
-"""A column that any partition spec names cannot be dropped: Java could no longer read the table."""
+"""Changes of partition spec that would break the table, or the jobs that write to it."""
 
-from reconciler.model.layout import Spec
+from collections.abc import Iterator, Sequence
+
+from reconciler.model.layout import VOID, Spec
 from reconciler.model.names import show_path
+from reconciler.model.table import DeclaredTable, LiveTable
 from reconciler.plan.definition.column_guards import ids_within
 from reconciler.plan.facts import Facts
-from reconciler.plan.findings import Block, Findings
-from reconciler.plan.questions import SpecsInUse
+from reconciler.plan.findings import Block, Findings, Hazard, waiver
+from reconciler.plan.questions import EqualityDeleteKeys, SpecsInUse
+from reconciler.plan.retention.timeline import SnapshotTimeline
+from reconciler.steps.base import Step
 from reconciler.steps.columns import DropColumn
 from reconciler.steps.layout import RemovePartitionSpec
 
+_MISSED = (
+    "an equality delete applies only to files of its own partition spec, so after this change an upsert would leave "
+    "the old row beside the new one"
+)
+
 
 def release_specs(drops: list[DropColumn], specs: tuple[Spec, ...], current: Spec, facts: Facts) -> Findings:
-    """Remove the specs that name a dropped column or, while one is needed, block."""
+    """Remove the specs that name a dropped column, or Java could not read the table. Block while one is needed."""
     findings = Findings()
     for drop in drops:
         ids, name = ids_within(drop.column), show_path(drop.path)
@@ -34,3 +44,50 @@ def release_specs(drops: list[DropColumn], specs: tuple[Spec, ...], current: Spe
         else:
             findings.add(*(s for spec in naming if (s := RemovePartitionSpec(spec=spec)) not in findings.steps))
     return findings
+
+
+def spec_change_blocks(
+    declared: DeclaredTable, live: LiveTable, new: Spec, steps: Sequence[Step], facts: Facts
+) -> list[Block]:
+    """What stops `steps` from making `new` the default spec."""
+    blocks, line = [], declared.source.line_of("partition_by")
+    if live.has_rows and any(isinstance(step, RemovePartitionSpec) and step.spec.id == live.spec_id for step in steps):
+        message = (
+            "a dropped column is in the current partition spec, which a running job may be writing with. If that job "
+            "committed after the spec was removed, the table would be unreadable. Keep the column, apply the new "
+            "partitioning, and drop the column once those jobs have finished."
+        )
+        blocks.append(Block("column-in-partition-spec", message, line))
+    is_waived = "upsert-repartition" in declared.policy.allow
+    if not is_waived and _misses_deletes(declared, live, new) and _takes_upserts(declared, live, facts):
+        message = (
+            f"{_MISSED}. Stop the jobs that upsert, apply with the lines below, and start the jobs again once the "
+            "apply has moved every file:\n  files: {rewrite_old_partitions: true}"
+        )
+        blocks.append(Block("upsert-repartition", message + waiver("upsert-repartition", declared.policy.allow), line))
+    return blocks
+
+
+def upsert_hazards(declared: DeclaredTable, live: LiveTable, result: LiveTable, facts: Facts) -> Iterator[Hazard]:
+    """For a table whose block was waived, or whose equality deletes are the only sign of upserts."""
+    new = next(spec for spec in result.specs if spec.id == result.spec_id)
+    if _misses_deletes(declared, live, new) and (_takes_upserts(declared, live, facts) or facts[EqualityDeleteKeys()]):
+        message = (
+            f"{_MISSED}. Keep the jobs that upsert stopped until files.rewrite_old_partitions has moved every file."
+        )
+        yield Hazard("upsert-repartition", message, declared.source.line_of("partition_by"))
+
+
+def _misses_deletes(declared: DeclaredTable, live: LiveTable, new: Spec) -> bool:
+    """Deletes of an unpartitioned spec apply to every file, but a running job's old ones miss rows that have moved."""
+    moves_rows = bool(declared.policy.files and declared.policy.files.rewrite_old_partitions)
+    is_partitioned = any(field.transform != VOID for field in new.fields)
+    return live.has_rows and new.id != live.spec_id and (is_partitioned or moves_rows)
+
+
+def _takes_upserts(declared: DeclaredTable, live: LiveTable, facts: Facts) -> bool:
+    if any(each.definition.properties.get("write.upsert.enabled", "").lower() == "true" for each in (declared, live)):
+        return True
+    # Flink and Kafka Connect can also be told to upsert in their own settings.
+    is_streamed = any(snapshot.markers for snapshot in facts[SnapshotTimeline()].snapshots.values())
+    return is_streamed and bool(live.definition.identifier or facts[EqualityDeleteKeys()])

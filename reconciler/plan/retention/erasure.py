@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from reconciler.model.markers import MARKER_LIFETIME
 from reconciler.model.policy import MIN_SNAPSHOTS_PROPERTY
 from reconciler.model.properties import number_property
 from reconciler.model.time_format import EPOCH
@@ -48,8 +49,10 @@ def _after_rewrite(situation: Situation) -> str:
     sentence += ", and the first apply after that deletes them"
     default_age = number_property(properties, MAX_REF_AGE_PROPERTY)
     holders = [_hold(ref, timeline, default_age) for ref in timeline.refs if ref.name != MAIN]
-    if timeline.last_checkpoint is not None:
-        holders.append("Flink's last snapshot until Flink commits again")
+    if live.has_row_lineage:
+        streams = timeline.streams(millis(situation.now))
+        holders += dict.fromkeys(f"{each} until it commits again, or {each.day(MARKER_LIFETIME)}" for each in streams)
+    holders += [each.name for each in timeline.waiting(millis(situation.now)) if not each.name.startswith("branch")]
     return f"{sentence}, except those held by {some(holders)}" if holders else sentence
 
 

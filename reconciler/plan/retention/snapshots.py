@@ -4,27 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from reconciler.model.markers import MARKER_LIFETIME
 from reconciler.model.policy import MIN_SNAPSHOTS_PROPERTY, Policy
 from reconciler.model.properties import number_property
 from reconciler.model.units import show_duration
 from reconciler.plan.facts import Question
 from reconciler.plan.findings import Block, Findings
 from reconciler.plan.questions import CatalogLimits
+from reconciler.plan.retention.expiry import Expiry, ExpiryLimits, first_expired, markers_to_repeat, select
 from reconciler.plan.retention.guards import gc_disabled, unreadable_metadata
-from reconciler.plan.retention.timeline import (
-    FOR_EVER,
-    MAX_REF_AGE_PROPERTY,
-    Expiry,
-    ExpiryLimits,
-    SnapshotTimeline,
-    Timeline,
-    is_held_by_checkpoint,
-    millis,
-    select,
-)
+from reconciler.plan.retention.timeline import FOR_EVER, MAX_REF_AGE_PROPERTY, SnapshotTimeline, Timeline, millis
+from reconciler.plan.retention.unpublished import publish_will_fail
 from reconciler.plan.situation import Situation
 from reconciler.steps.compaction import Compact
 from reconciler.steps.retention import ExpireRows, ExpireSnapshots
+
+_LONGEST_WRITE = timedelta(days=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +48,13 @@ class SpecTraces:
 @dataclass(frozen=True)
 class CurrentSpecs(Question[SpecTraces]):
     """The specs of the current snapshot's manifests."""
+
+
+@dataclass(frozen=True)
+class SpecsReplacedBefore(Question[frozenset[int]]):
+    """The specs that have not been the table's default at any moment since then."""
+
+    time: int
 
 
 def request(policy: Policy, now: datetime) -> ExpireSnapshots | None:
@@ -98,7 +100,15 @@ def review(step: ExpireSnapshots, situation: Situation) -> Findings:
     freed = facts[FreedBy(expiry.snapshots)]
     if freed.unreadable:
         return Findings().add(unreadable_metadata(freed.unreadable))
+    unused = {spec.id for spec in live.specs} - {live.spec_id, *freed.kept_specs}
+    removed = unused and unused & removable_specs(step, situation)
+    abandoned = [
+        each.name
+        for each in timeline.unpublished()
+        if not expiry.snapshots.isdisjoint(each.snapshots) and each.name not in map(str, expiry.refs)
+    ]
     return Findings().add(
+        *([publish_will_fail(step.label, abandoned)] if abandoned else ()),
         replace(
             step,
             snapshots=len(expiry.snapshots),
@@ -109,11 +119,11 @@ def review(step: ExpireSnapshots, situation: Situation) -> Findings:
                 for ref in timeline.refs
                 if ref.max_snapshot_age and ref.max_snapshot_age != limits.max_snapshot_age and ref not in expiry.refs
             ),
-            specs=tuple(str(spec) for spec in live.specs if spec.id not in {live.spec_id, *freed.kept_specs}),
+            specs=tuple(str(spec) for spec in live.specs if spec.id in removed),
             files=freed.files,
             size=freed.size,
             borrowed=freed.borrowed,
-        )
+        ),
     )
 
 
@@ -121,18 +131,48 @@ def _after(
     rewrites: int, step: ExpireSnapshots, timeline: Timeline, limits: ExpiryLimits, situation: Situation
 ) -> tuple[ExpireSnapshots, Expiry]:
     """What goes once the steps before this one have committed that often, and this one its empty snapshot, if any."""
-    now = millis(situation.now)
-    later = timeline.after_commits(rewrites + step.releases_specs, now)
-    if not situation.live.has_row_lineage and is_held_by_checkpoint(later, limits):
-        step = replace(step, copies_checkpoint=True)
-        later = timeline.after_commits(rewrites + 1, now, with_checkpoint=True)
-    return step, select(later, limits)
+    later = timeline.after_commits(rewrites + step.releases_specs, millis(situation.now))
+    # We write no snapshot to a format 3 table, so there the snapshots back to each marker stay.
+    repeats = {} if situation.live.has_row_lineage else markers_to_repeat(later, limits)
+    expiry = select(later, limits, repeats)
+    repeated = (f"{each} (until {each.day(MARKER_LIFETIME)})" for markers in repeats.values() for each in markers)
+    retired = (
+        f"{marker} (last commit {marker.day()})"
+        for ref in later.branches
+        for gap in [first_expired(later, ref.head, expiry.snapshots)]
+        for depth, marker in later.last_markers(ref.head)
+        if depth >= gap and not marker.is_final and not marker.is_needed(limits.as_of)
+    )
+    step = replace(
+        step,
+        copies_checkpoint=bool(repeats),
+        repeated=tuple(dict.fromkeys(repeated)),
+        retired=tuple(dict.fromkeys(retired)),
+        held_for=tuple(
+            each.name for each in later.waiting(limits.as_of) if expiry.snapshots.isdisjoint(each.snapshots)
+        ),
+    )
+    return step, expiry
+
+
+def removable_specs(step: ExpireSnapshots, situation: Situation) -> frozenset[int]:
+    """The specs that no writer can still be using. A file committed under a removed spec makes the table unreadable.
+
+    A batch job writes with the spec that was the default when it began, and a stream does so until it is restarted.
+    """
+    as_of = millis(step.cutoff + step.keep)
+    if situation.facts[SnapshotTimeline()].streams(as_of):
+        return frozenset()
+    return situation.facts[SpecsReplacedBefore(as_of - millis(max(step.keep, _LONGEST_WRITE)))]
 
 
 def _releases_specs(situation: Situation) -> bool:
     """A snapshot that removes a spec's last files still names the spec. On an idle table it would do so for ever."""
     live = situation.live
     if len(live.specs) < 2 or live.snapshot_id is None or not live.gc_enabled or live.has_row_lineage:
+        return False
+    timeline = situation.facts[SnapshotTimeline()]
+    if any(each.holds_main for each in timeline.unpublished()):
         return False
     traces = situation.facts[CurrentSpecs()]
     emptying = any(

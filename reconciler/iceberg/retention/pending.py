@@ -1,0 +1,93 @@
+"""Files that no snapshot reaches, and that orphan removal must leave because someone may yet need them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from pyiceberg.table import Table
+
+from reconciler.iceberg.manifests.lists import Listed
+from reconciler.iceberg.reach import files_in, manifests_of
+from reconciler.iceberg.retention.history import timeline
+from reconciler.iceberg.retention.lost_refs import find_lost_refs
+from reconciler.model.markers import FLINK_CHECKPOINT, KAFKA_CONNECT, MARKER_LIFETIME, Marker
+from reconciler.model.units import show_duration
+from reconciler.plan.retention.timeline import millis
+from reconciler.storage.filesystem import Storage, StoredFile
+
+FLINK_MANIFESTS_PROPERTY = "flink.manifests.location"
+# Flink names them job-operator-subtask-attempt-checkpoint-count. Early releases left the operator out.
+_FLINK_MANIFEST = re.compile(r"/(?P<writer>[^/]+?)-\d{5}-\d+-(?P<checkpoint>\d+)-\d{5,}(-[^/]+)?\.avro$")
+# Kafka Connect's writers all use partition 1, and the time as their task id.
+_CONNECT_FILE = re.compile(r"/00001-\d{13}-[^/]+$")
+_LONGEST_CONNECT_COMMIT = timedelta(days=1)
+
+
+def pending_files(storage: Storage, table: Table, unreached: Sequence[StoredFile], now: int) -> dict[str, str]:
+    """Why each file must stay, by its location as the listing or a manifest spells it.
+
+    `unreached` holds the listed files that no snapshot reaches, of any age: a young manifest can name old files.
+    """
+    if not unreached:
+        return {}
+    markers = [marker for snapshot in timeline(table.metadata).snapshots.values() for marker in snapshot.markers]
+    elsewhere = table.properties.get(FLINK_MANIFESTS_PROPERTY)
+    listed = [*unreached, *(storage.list_files(elsewhere) if elsewhere else ())]
+    recent = [file for file in listed if file.modified_ms >= now - millis(MARKER_LIFETIME)]
+    return dict(
+        [
+            *_of_flink(storage, recent, markers),
+            *_of_kafka_connect(recent, markers),
+            *_of_lost_refs(storage, table, unreached),
+        ]
+    )
+
+
+def _until_restart(writer: str) -> str:
+    return f"{writer} may commit them when it restarts, so they stay for {show_duration(MARKER_LIFETIME)}"
+
+
+def _of_flink(storage: Storage, files: list[StoredFile], markers: list[Marker]) -> Iterator[tuple[str, str]]:
+    """A checkpoint's files are listed in a manifest of its own, which Flink deletes once it has committed them."""
+    committed: dict[str, int] = {}
+    for marker in markers:
+        checkpoint = dict(marker.entries).get(FLINK_CHECKPOINT, "")
+        for writer in (marker.job, f"{marker.job}-{marker.operator}") if checkpoint.isdecimal() else ():
+            committed[writer] = max(committed.get(writer, -1), int(checkpoint))
+    manifests = [
+        Listed(file.location, file.size, 0, 0, 0, 0, None, None, None, None, None, None, None, None, None)
+        for file in files
+        if (name := _FLINK_MANIFEST.search(file.location))
+        and int(name["checkpoint"]) > committed.get(name["writer"], -1)
+    ]
+    reason = _until_restart("a stopped Flink job")
+    yield from ((each.manifest_path, reason) for each in manifests)
+    # A manifest that cannot be decoded was cut short by a crash, so no checkpoint that names it was completed.
+    yield from ((each.location, reason) for each in files_in(storage, manifests, tolerant=True))
+
+
+def _of_kafka_connect(files: list[StoredFile], markers: list[Marker]) -> Iterator[tuple[str, str]]:
+    """Only a Kafka topic lists what a sink has yet to commit, so all that it wrote around its last commit stays."""
+    last: dict[str, int] = {}
+    for marker in markers:
+        if marker.engine == KAFKA_CONNECT:
+            last[marker.job] = max(last.get(marker.job, 0), marker.committed)
+    since = min(last.values(), default=0) - millis(_LONGEST_CONNECT_COMMIT)
+    reason = _until_restart("a stopped Kafka Connect sink")
+    return (
+        (each.location, reason) for each in files if each.modified_ms >= since and _CONNECT_FILE.search(each.location)
+    )
+
+
+def _of_lost_refs(storage: Storage, table: Table, files: Sequence[StoredFile]) -> Iterator[tuple[str, str]]:
+    """An expiry that was killed just after its commit could not put back a tag that the catalog dropped with it."""
+    lists = {name for file in files if (name := file.location.rpartition("/")[2]).startswith("snap-")}
+    for ref in find_lost_refs(storage, table) if lists else ():
+        if ref.snapshot.manifest_list.rpartition("/")[2] in lists:
+            reason = (
+                f"they belong to {ref.name}, which was removed by the expiry of its snapshot. To get it back, register "
+                f"the table from {ref.metadata_location}. They stay until that file leaves the metadata log"
+            )
+            manifests = manifests_of(storage, [ref.snapshot], tolerant=True)
+            contents = (each.location for each in files_in(storage, manifests.values(), tolerant=True))
+            yield from ((location, reason) for location in (ref.snapshot.manifest_list, *manifests, *contents))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from reconciler.model.markers import Marker, markers_to_copy
-from reconciler.plan.retention.timeline import MAIN, Ref, Timeline
+from reconciler.plan.retention.timeline import MAIN, Ref, Timeline, Unpublished
 
 Repeats = dict[tuple[str, ...], list[Marker]]
 """For the branches that share a head, the markers to repeat on top of it, in that order."""
@@ -47,7 +47,7 @@ def select(timeline: Timeline, limits: ExpiryLimits, repeated: Repeats | None = 
 
 def markers_to_repeat(timeline: Timeline, limits: ExpiryLimits) -> Repeats:
     """The markers that must be copied to the head of a branch before all of its due snapshots can go."""
-    due, waiting = _due(timeline, limits), timeline.waiting(limits.as_of)
+    due, waiting = _due(timeline, limits), _waiting(timeline, limits)
     fixed = {each.snapshots[0] for each in waiting}
     if timeline.main and any(each.holds_main for each in waiting):
         fixed.add(timeline.main.head)
@@ -77,6 +77,11 @@ def _outlived(ref: Ref, timeline: Timeline, limits: ExpiryLimits) -> bool:
     return ref.name != MAIN and age is not None and head is not None and head.time < limits.as_of - age
 
 
+def _waiting(timeline: Timeline, limits: ExpiryLimits) -> list[Unpublished]:
+    outlived = {str(ref) for ref in timeline.refs if _outlived(ref, timeline, limits)}
+    return [each for each in timeline.waiting(limits.as_of) if each.name not in outlived]
+
+
 def _due(timeline: Timeline, limits: ExpiryLimits) -> Expiry:
     outlived = tuple(ref for ref in timeline.refs if _outlived(ref, timeline, limits))
     refs = [ref for ref in timeline.refs if ref not in outlived]
@@ -87,9 +92,7 @@ def _due(timeline: Timeline, limits: ExpiryLimits) -> Expiry:
             kept.update(_kept_by_branch(timeline, ref, limits))
             governed.update(timeline.ancestors(ref.head))
     kept.update(_needed_for_time_travel(timeline, limits))
-    for each in timeline.waiting(limits.as_of):
-        if each.name not in map(str, outlived):
-            kept.update(each.snapshots)
+    kept.update(id_ for each in _waiting(timeline, limits) for id_ in each.snapshots)
 
     # What no branch descends from (staged, rolled back, left by a removed ref) goes by the table's age alone.
     cutoff = limits.as_of - limits.max_snapshot_age

@@ -96,10 +96,12 @@ class Timeline:
         if (main := self.main) is None:
             return
         on_branches: set[int] = set()
+        published = {id_ for _, id_ in self.log}  # main can be behind a branch because it was rolled back
         for ref in self.branches:
             line = list(self.ancestors(ref.head))
             on_branches.update(line)
-            if ahead := line.index(main.head) if main.head in line else 0:
+            if ref.head not in published and main.head in line[1:]:
+                ahead = line.index(main.head)
                 yield Unpublished(str(ref), self.snapshots[line[ahead - 1]].time, tuple(line[: ahead + 1]), True, True)
         line = list(self.ancestors(main.head))
         for id_, each in self.snapshots.items():

@@ -22,6 +22,7 @@ from reconciler.model.types import (
     Struct,
     Type,
     children,
+    needs_format_3,
     resolve,
     walk,
     with_children,
@@ -125,7 +126,7 @@ class ColumnReader:
         line = entries["type"].line if "type" in entries else 0
         for _, field in walk((Field("", type_, line=line),)):
             if isinstance(field.type, Primitive) and field.type.family in FORMAT_3_TYPES and field.line <= line:
-                self.reader.refuse(entries["type"], f"the type {field.type} needs `format_version: 3`")
+                self.reader.refuse(entries["type"], f"the type {field.type} {needs_format_3(field.type)}")
 
 
 def read_dropped_columns(reader: Reader, node: Node | None, columns: tuple[Field, ...]) -> tuple[DroppedColumn, ...]:

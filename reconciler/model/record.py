@@ -18,6 +18,9 @@ PREFIX = "reconcile."
 """Every property of ours starts with this."""
 
 _STATE = PREFIX + "state."
+_PAST = PREFIX + "history-of-state."
+_PAST_FIELDS = ("former_columns", "revision", "commit")
+"""Stored apart, so that the state is the same text however the table came to match its file."""
 _VERSION = 2
 
 HOLD = PREFIX + "hold"
@@ -49,9 +52,9 @@ class Record:
     """The field id of the column of `policy.rows`. None in version 1, and for a Hive table, which has no ids."""
     former_columns: tuple[FormerColumn, ...] = field(default=(), compare=False)
     revision: int = field(default=0, compare=False)
-    """Counts the changes of the record, so that a saved plan is stale even after a change and its revert."""
+    """Counts the applies that changed the table, so that a saved plan is stale even after a change and its revert."""
     commit: Commit | None = field(default=None, compare=False)
-    """The newest commit that has changed the record."""
+    """The newest commit that has changed the table."""
 
 
 @lru_cache(maxsize=1)
@@ -65,28 +68,36 @@ def compact_json(value: Any) -> str:
 
 
 def record_properties(record: Record) -> dict[str, str]:
-    text = compact_json({"version": _VERSION, **_adapter().dump_python(record, mode="json")})
-    return {f"{_STATE}{number}": part for number, part in enumerate(in_parts(text))}
+    state = {"version": _VERSION, **_adapter().dump_python(record, mode="json")}
+    past = {key: state.pop(key) for key in _PAST_FIELDS}
+    texts = {_STATE: compact_json(state), _PAST: compact_json(past)}
+    return {f"{key}{number}": part for key, text in texts.items() for number, part in enumerate(in_parts(text))}
+
+
+def _part_keys(properties: Mapping[str, str], prefix: str) -> list[str]:
+    return list(takewhile(properties.__contains__, (f"{prefix}{part}" for part in count())))
 
 
 def record_keys(properties: Mapping[str, str]) -> list[str]:
-    return list(takewhile(properties.__contains__, (f"{_STATE}{part}" for part in count())))
+    return _part_keys(properties, _STATE) + _part_keys(properties, _PAST)
 
 
 def read_record(properties: Mapping[str, str]) -> Record | None:
-    text = "".join(properties[key] for key in record_keys(properties))
-    return _parse(text) if text else None
+    state, past = ("".join(properties[key] for key in _part_keys(properties, prefix)) for prefix in (_STATE, _PAST))
+    return _parse(state, past or "{}") if state else None
 
 
 @lru_cache(maxsize=256)
-def _parse(text: str) -> Record:
+def _parse(state: str, past: str) -> Record:
+    decode = json.JSONDecoder().raw_decode  # Glue keeps the last parts of a record that has shrunk
     try:
-        stored, _ = json.JSONDecoder().raw_decode(text)  # Glue keeps the last parts of a record that has shrunk
+        stored, _ = decode(state)
         if stored["version"] > _VERSION:
             raise ReconcileError("a newer release of reconcile manages this table: upgrade reconcile")
-        return _adapter().validate_python(stored)
+        return _adapter().validate_python(stored | decode(past)[0])
     except (ValueError, KeyError, TypeError) as error:
-        raise ReconcileError(f"the {_STATE}* properties are damaged: unset them, and adopt the table again") from error
+        message = f"the {_STATE}* or {_PAST}* properties are damaged: unset them, and adopt the table again"
+        raise ReconcileError(message) from error
 
 
 def same_policy(before: Mapping[str, str], after: Mapping[str, str]) -> bool:

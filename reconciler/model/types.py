@@ -132,4 +132,12 @@ def widens(old: Primitive, new: Primitive) -> bool:
     return (old.name, new.name) in {("int", "long"), ("float", "double")}
 
 
+def needs_format_3(type_: Primitive) -> str:
+    """The end of a message about a type that an earlier format cannot hold."""
+    coarser = type_.name.removesuffix("_ns")
+    return "needs `format_version: 3`" + (
+        f", or write {coarser} if microseconds are enough" if coarser != type_.name else ""
+    )
+
+
 FORMAT_3_TYPES = frozenset({"timestamp_ns", "timestamptz_ns", "unknown", "variant", "geometry", "geography"})

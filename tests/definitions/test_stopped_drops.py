@@ -7,6 +7,7 @@ from tests.catalogs.kinds import declaration
 def test_a_stopped_drop_is_forgotten_once_its_name_is_declared_again(lake, monkeypatch):
     lake.declare(declaration("db.t"))
     lake.apply()
+    identity = str(lake.table("db.t").metadata.table_uuid)
     lake.declare({"table": "db.t", "drop": "with_data"})
     with monkeypatch.context() as patch:
         patch.setattr(LocalStore, "delete", lambda self, files: dict.fromkeys(files, "Permission denied"))
@@ -14,6 +15,8 @@ def test_a_stopped_drop_is_forgotten_once_its_name_is_declared_again(lake, monke
     assert "reconcile.dropping.t" in lake.catalog.load_namespace_properties("db")
 
     lake.declare(declaration("db.t"))
+    assert lake.plan().blocked == ["table-was-dropped"]
+    lake.declare(declaration("db.t") | {"start_empty": identity})
     lake.apply()
     lake.catalog.drop_table("db.t")
     lake.declare({"table": "db.t", "drop": "with_data"})

@@ -84,6 +84,9 @@ def prepare(lake, case):
 
 
 def lake_text(declaration, lake):
-    """A declaration in which `@root` stands for the lakehouse's folder, and `@uuid` for the table's identity."""
+    """A declaration in which `@root` stands for the lakehouse's folder, `@uuid` for the table's identity, and
+    `@dropped` for that of the table that was dropped under its name."""
     text = yaml.safe_dump(declaration, sort_keys=False).replace("@root", str(lake.root))
+    if "@dropped" in text:
+        text = text.replace("@dropped", lake.catalog.load_namespace_properties("db")["reconcile.dropped.t"])
     return text.replace("@uuid", str(lake.table(TABLE).metadata.table_uuid)) if "@uuid" in text else text

@@ -7,6 +7,7 @@ cover a later drop.
 from collections.abc import Iterable, Iterator
 
 from reconciler.model.names import ColumnPath, show_path, show_table
+from reconciler.model.properties import NAME_MAPPING
 from reconciler.model.table import DeclaredTable, LiveTable
 from reconciler.model.types import Field, walk
 from reconciler.plan.facts import Facts
@@ -70,14 +71,16 @@ def dropped_column_blocks(
     """For a column that is about to be added. Most engines ignore letter case, so this does too."""
     if not live.has_rows:
         return
+    if NAME_MAPPING in live.definition.properties and (parent_id, column.name) in facts[PastNames()]:
+        return  # it is blocked as `name-in-mapping`, from which `start_empty` is no way out
     wanted = (parent_id, column.name.casefold())
     former = {
         id_ for (parent, name), ids in facts[PastNames()].items() if (parent, name.casefold()) == wanted for id_ in ids
     }
     recorded = live.record.former_columns if live.record else ()
     former |= {each.id for each in recorded if (each.parent_id, each.name.casefold()) == wanted}
-    # A name mapping may list a name that belongs to no field, with no id.
-    dropped = {id_ for id_ in former if id_ > 0} - {each.id for _, each in walk(live.definition.columns)}
+    # A name mapping may list a name that belongs to no field, which has the id -1 here.
+    dropped = former - {-1} - {each.id for _, each in walk(live.definition.columns)}
     if dropped and column.start_empty != max(dropped):
         inline = " (write its struct out with `fields`, if it is spelled inside a type)" if len(path) > 1 else ""
         message = (

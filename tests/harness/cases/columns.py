@@ -206,8 +206,15 @@ CASES = [
     Case(
         "add a column under a dropped name",
         [table(*BASE), table("id long", dropped_columns=["name"])],
-        table(*BASE),
+        table("id long", column("name string", start_empty=2)),
         "add_column update_record",
+    ),
+    Case(
+        "revert a column's drop",
+        [table(*BASE), table("id long", dropped_columns=["name"])],
+        table(*BASE),
+        blocked="column-was-dropped",
+        says="start_empty: 2",
     ),
     Case("a writer adds a column", table(*BASE), table(*BASE), blocked="undeclared-column", setup=writer_adds_extra),
     Case("keep a writer's column", table(*BASE), table(*BASE, **KEEP), setup=writer_adds_extra, like_fresh=False),

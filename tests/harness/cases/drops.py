@@ -141,7 +141,13 @@ CASES = [
         check=leaves(),
     ),
     Case("drop with unlogged metadata", BASE, WITH_DATA, "drop_table", setup=leave_unlogged_metadata, check=leaves()),
-    Case("drop, declare and drop again", [BASE, WITH_DATA, BASE], WITH_DATA, "drop_table", check=leaves()),
+    Case(
+        "drop, declare and drop again",
+        [BASE, WITH_DATA, BASE | {"start_empty": "@dropped"}],
+        WITH_DATA,
+        "drop_table",
+        check=leaves(),
+    ),
     Case(
         "drop takes unreferenced files only from data and metadata",
         BASE,

@@ -9,7 +9,6 @@ from reconciler.model.names import TableName
 from reconciler.model.table import LiveTable, Occupant
 from reconciler.plan.definition import Change
 from reconciler.plan.facts import Question
-from reconciler.plan.questions import Neighbourhood
 from reconciler.plan.result import Done
 from reconciler.plan.situation import Situation
 from reconciler.steps.base import MaintenanceStep
@@ -35,13 +34,7 @@ class Backend(Protocol):
         """None only if the catalog says that nothing has this name. A failure to load raises."""
 
     def answer(self, name: TableName, live: LiveTable | None, question: Question[Any]) -> Any:
-        """Reads, and never writes. The loop answers `Neighbours` and `Borrowers` from the next two methods."""
-
-    def neighbourhood(self) -> Neighbourhood:
-        """Every table that this backend's catalog holds. The loop calls it once."""
-
-    def reaches_into(self, name: TableName, folders: tuple[str, ...]) -> bool:
-        """Whether one of this backend's neighbours that `may_borrow` uses a file in `folders`."""
+        """Reads, and never writes. A `NeighbourQuestion` never comes here: the run's index of tables answers it."""
 
     def history(self, live: LiveTable) -> list[Entry]:
         """Newest first."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from posixpath import dirname
 
-from reconciler.declare.nodes import Entries
+from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.problems import quoted, suggestion
 from reconciler.declare.reader import Reader, items
 from reconciler.declare.settings import Settings, overlay
@@ -20,14 +20,25 @@ class Defaults:
 
     def covers(self, folder: str, entries: Entries) -> bool:
         """Whether something in `folder` that says `entries` belongs to this environment."""
-        node = entries.get("environments")
-        while node is None or node.is_null:
-            node = self._layers.get(folder, {}).get("environments")
-            if not folder and (node is None or node.is_null):
-                return True
-            folder = dirname(folder)
+        if (node := self._nearest("environments", folder, entries)) is None:
+            return True
         if not items(node):
             self._reader.refuse(node, "name at least one environment, or remove `environments` to mean all")
+        return self._lists_this_environment(node)
+
+    def owns_files(self, folder: str, entries: Entries) -> bool:
+        return self._lists_this_environment(self._nearest("owns_files", folder, entries))
+
+    def _nearest(self, key: str, folder: str, entries: Entries) -> Node | None:
+        node = entries.get(key)
+        while node is None or node.is_null:
+            node = self._layers.get(folder, {}).get(key)
+            if not folder and (node is None or node.is_null):
+                return None
+            folder = dirname(folder)
+        return node
+
+    def _lists_this_environment(self, node: Node | None) -> bool:
         return self._environment in [self._reader.parse(item, self._name) for item in items(node)]
 
     def _name(self, text: str) -> str:

@@ -62,6 +62,7 @@ def _inheritable(retention: Mapping[str, str]) -> dict[str, Schema]:
         "retention": _or_off(_object(retention, rows=rows)),
         "extra_columns": _one_of("block", "keep"),
         "environments": _TEXTS,
+        "owns_files": _TEXTS,
     }
 
 

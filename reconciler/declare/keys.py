@@ -32,6 +32,7 @@ DEFAULTS = {
     "retention": "Deletion of old snapshots, rows and orphan files. `off` cancels what is inherited.",
     "extra_columns": "What a live column that is not declared does: block (the default) or keep.",
     "environments": "The environments that have the table. All if left out.",
+    "owns_files": "The environments in which an Iceberg table's folder is its alone, though outside their warehouse.",
 }
 TABLE = {
     "table": "namespace.table, at any depth.",
@@ -54,8 +55,8 @@ TABLE = {
     "drop": "Drops the table: with_data deletes its files, keep_data leaves them.",
     "drop_id": "The identity of the table to drop, as the plan prints it.",
 }
-DROP = ("table", "drop", "format", "environments", "allow", "drop_id")
-EXTERNAL = ("table", "definition", "format", "environments", "allow", "properties", "files", "retention")
+DROP = ("table", "drop", "format", "environments", "allow", "drop_id", "owns_files")
+EXTERNAL = ("table", "definition", "format", "environments", "allow", "properties", "files", "retention", "owns_files")
 ICEBERG_ONLY = ("format_version", "identifier", "sort_by")
 HIVE_ONLY = ("stored_as", "external")
 STORED_AS = ("parquet", "orc", "avro", "textfile", "sequencefile", "rcfile", "csv", "json")

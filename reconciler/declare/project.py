@@ -8,7 +8,7 @@ from reconciler.declare import keys
 from reconciler.declare.catalog_spelling import misspelled_properties
 from reconciler.declare.conflicts import KEYS_IN_CONFLICTS, Written, conflicts
 from reconciler.declare.defaults import Defaults
-from reconciler.declare.environments import LOCAL, read_environment
+from reconciler.declare.environments import LOCAL, read_connections, read_environment
 from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.pasted_options import top_level_entries
 from reconciler.declare.problems import Problems, quoted, suggestion
@@ -114,7 +114,8 @@ class Loader:
             for document in self._sources.documents(file) or ():
                 entries = top_level_entries(reader, document, "a table", keys.TABLE)
                 if isinstance(document.value, dict) and defaults.covers(folder, entries):
-                    declaration = read_declaration(reader, self.root, document, entries, defaults.settings(folder))
+                    settings, owns_files = defaults.settings(folder), defaults.owns_files(folder, entries)
+                    declaration = read_declaration(reader, self.root, document, entries, settings, owns_files)
                     if declaration.name:
                         # Only these are kept, so that memory does not hold every file's tree at once.
                         kept = {key: entries[key] for key in KEYS_IN_CONFLICTS if key in entries}
@@ -123,4 +124,9 @@ class Loader:
             self.problems.add(problem)
         consumers = tuple(glob for item in items(self._top.get("consumers")) if (glob := reader.text(item)))
         declarations = sorted((declaration for declaration, _ in written), key=lambda each: each.name)
-        return Project(self.root, environment, tuple(declarations), consumers)
+        others = (
+            read_connections(self.root, other, node)
+            for other, node in self.environments.items()
+            if connect and node and other != environment.name
+        )
+        return Project(self.root, environment, tuple(declarations), consumers, tuple(filter(None, others)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +30,9 @@ _waiver = choice("code to allow", *WAIVABLE)
 _stored_as = choice("value of stored_as", *keys.STORED_AS)
 
 
-def read_declaration(reader: Reader, root: Path, document: Node, entries: Entries, defaults: Settings) -> Declaration:
+def read_declaration(
+    reader: Reader, root: Path, document: Node, entries: Entries, defaults: Settings, owns_files: bool = False
+) -> Declaration:
     """What has been reported is left out of the result, and an unreadable name is ()."""
     written = reader.optional(entries, "format", _format)
     # A format that has been reported is guessed, so that its keys are not reported as well.
@@ -41,11 +44,15 @@ def read_declaration(reader: Reader, root: Path, document: Node, entries: Entrie
     lines = {key: node.line for key, node in entries.items()}
     line = lines.get("table", document.line)
 
+    if format_ == "hive":
+        entries = _refuse(reader, entries, ["owns_files"], "is for Iceberg tables: remove it from this Hive table")
+        owns_files = False
+
     if "drop" in entries:
         _refuse(reader, entries, entries.keys() - keys.DROP, "cannot stand beside `drop`, which replaces a declaration")
         with_data = reader.needed(document, entries, "drop", _drop) == "with_data"
         drop_id = reader.optional(entries, "drop_id", str.strip) or None
-        return DeclaredDrop(name, with_data, format_, drop_id, allow, Source(document.file, line, lines))
+        return DeclaredDrop(name, with_data, format_, drop_id, allow, Source(document.file, line, lines), owns_files)
 
     if external := "definition" in entries:
         reader.needed(document, entries, "definition", _definition)
@@ -83,7 +90,7 @@ def read_declaration(reader: Reader, root: Path, document: Node, entries: Entrie
             external=reader.optional(entries, "external", parse_switch),
         ),
         format=format_,
-        policy=settings.policy(references.rows(rows) if rows else None, allow),
+        policy=replace(settings.policy(references.rows(rows) if rows else None, allow), owns_files=owns_files),
         renamed_from=tuple(dict.fromkeys(olds)),
         dropped_columns=read_dropped_columns(reader, entries.get("dropped_columns"), columns),
         keep_extra_columns=not external and settings.get("extra_columns") == "keep",

@@ -18,6 +18,7 @@ from reconciler.plan import questions
 from reconciler.plan.definition import Change
 from reconciler.plan.facts import Question
 from reconciler.plan.hive import questions as hive
+from reconciler.plan.ownership.questions import ForeignFile, ForeignMetadata
 from reconciler.plan.rehearsal import NotRehearsable
 from reconciler.plan.result import Done
 from reconciler.plan.retention.timeline import SnapshotTimeline
@@ -92,8 +93,8 @@ class HiveBackend:
                 return storage.holds_files(folder)
             case questions.RealFolders(places):
                 return tuple(map(storage.resolve, places))
-            case questions.ForeignMetadata(places):
-                return folders.other_metadata(storage, places)
+            case ForeignMetadata(places):
+                return tuple(map(ForeignFile, folders.other_metadata(storage, places)))
             case questions.EarlierDrop():
                 return drop.earlier_drop(self._metastore, name)
             case questions.TableDropScope():
@@ -128,12 +129,6 @@ class HiveBackend:
 
             self._footers |= folders.for_each(lambda each: read_footer(self._storage, *each, stored_as), unread)
         return {each: self._footers[each] for each in files}
-
-    def neighbourhood(self) -> questions.Neighbourhood:
-        return neighbours.neighbourhood(self._metastore, self._storage)
-
-    def reaches_into(self, name: TableName, folders: tuple[str, ...]) -> bool:
-        return False  # a Hive table has no file outside its folders
 
     def history(self, live: LiveTable) -> list[Entry]:
         return read_history(live.handle.parameters or {})

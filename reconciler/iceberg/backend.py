@@ -1,15 +1,14 @@
 """Routes the loop's calls. What reads or writes files is imported when it is first needed."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from reconciler.iceberg import answers, creation, drop, manifests, neighbours
+from reconciler.iceberg import answers, creation, drop, foreign_metadata, manifests, origin, reach
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.definition import alter_table
 from reconciler.iceberg.observe import observe
 from reconciler.job import Job
-from reconciler.model import locations
 from reconciler.model.history import Entry, read_history
 from reconciler.model.names import TableName
 from reconciler.model.project import Environment
@@ -17,6 +16,7 @@ from reconciler.model.table import LiveTable, Occupant
 from reconciler.plan import questions
 from reconciler.plan.definition import Change
 from reconciler.plan.facts import Question
+from reconciler.plan.ownership import questions as ownership
 from reconciler.plan.result import Done
 from reconciler.plan.situation import Situation
 from reconciler.steps.base import MaintenanceStep
@@ -28,7 +28,7 @@ class IcebergBackend:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
         self.catalog = Catalog(environment)
-        self._borrowed_folders = cache(lambda name: neighbours.borrowed_folders(self.catalog, name))
+        self._namespace_folder_in_table = cache(partial(creation.namespace_folder_in_table, self.catalog))
 
     @property
     def address(self) -> str:
@@ -62,10 +62,18 @@ class IcebergBackend:
                 return drop.earlier_drop(self.catalog, name)
             case questions.TableDropScope():
                 return drop.scope(self.catalog, name, table)
-            case questions.ForeignMetadata(folders):
+            case ownership.ForeignMetadata(folders):
                 return drop.find_foreign_metadata(self.catalog, name, table, folders)
+            case ownership.NamespaceFolderInTable():
+                return self._namespace_folder_in_table(name[:-1])
         assert table is not None, f"{question} is about a table's files"
         match question:
+            case ownership.TableOrigin():
+                return origin.table_origin(self.catalog, table)
+            case ownership.ForeignFilesInUse(metadata_files):
+                return foreign_metadata.files_in_use(storage, metadata_files)
+            case ownership.MetadataFiles():
+                return tuple(file.location for file in reach.metadata_files(table.metadata, table.metadata_location))
             case questions.LiveFiles():
                 return manifests.read_inventory(storage, table)
             case questions.BytesBySpec():
@@ -81,13 +89,6 @@ class IcebergBackend:
         from reconciler.iceberg.retention.answers import answer
 
         return answer(self.catalog, table, question)
-
-    def neighbourhood(self) -> questions.Neighbourhood:
-        self._borrowed_folders.cache_clear()
-        return neighbours.neighbourhood(self.catalog)
-
-    def reaches_into(self, name: TableName, folders: tuple[str, ...]) -> bool:
-        return any(locations.contains(folder, each) for each in self._borrowed_folders(name) for folder in folders)
 
     def history(self, live: LiveTable) -> list[Entry]:
         return read_history(live.handle.properties)

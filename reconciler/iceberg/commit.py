@@ -19,6 +19,7 @@ from pyiceberg.table.update import (
 from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.catalog.table_io import same_table
+from reconciler.iceberg.origin import catalog_property
 from reconciler.model.history import Stamp, history_property, read_history
 from reconciler.model.record import require_same_policy
 
@@ -102,7 +103,8 @@ def _send(catalog: Catalog, table: Table, attempt: Attempt, stamp: Stamp, steps:
         commit=mark,
     )
     requirements = (AssertTableUUID(uuid=table.metadata.table_uuid), *attempt.requirements)
-    return catalog.commit(table, requirements, (*attempt.updates, SetPropertiesUpdate(updates=history)))
+    ours = SetPropertiesUpdate(updates=history | catalog_property(catalog, table.name(), table.properties))
+    return catalog.commit(table, requirements, (*attempt.updates, ours))
 
 
 def _landed(table: Table, mark: str, snapshots: set[int]) -> bool:

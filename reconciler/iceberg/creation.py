@@ -1,6 +1,6 @@
 """Creates a table in a folder that is its own."""
 
-import hashlib
+import contextlib
 import re
 import threading
 import uuid
@@ -8,9 +8,11 @@ import uuid
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.convert import write_order, write_properties, write_schema, write_spec
-from reconciler.iceberg.foreign_metadata import ORIGIN, is_abandoned_start
+from reconciler.iceberg.foreign_metadata import is_abandoned_start, is_metadata_file
+from reconciler.iceberg.origin import ORIGIN, catalog_property, origin_hash
+from reconciler.model import locations
 from reconciler.model.history import Stamp, history_property
-from reconciler.model.names import TableName, show_table
+from reconciler.model.names import TableName
 from reconciler.plan.definition import Change
 from reconciler.storage.filesystem import Storage
 
@@ -27,11 +29,12 @@ def _create(catalog: Catalog, change: Change, stamp: Stamp) -> None:
     name, definition = change.result.name, change.result.definition
     catalog.ensure_namespace(name[:-1])
     location = definition.location
-    if location and _holds_files(catalog.storage_to_create(name, location), location, _origin(catalog, name)):
+    if location and _holds_files(catalog.storage_to_create(name, location), location, origin_hash(catalog, name)):
         raise ReconcileError(f"{location} already holds files, perhaps another environment's. Choose an empty folder")
     if location is None and (taken := catalog.default_location_is_taken(name)):
         location = f"{taken}-{uuid.uuid4().hex[:8]}"
-    ours = history_property({}, stamp, [step.summary for step in change.steps]) | {ORIGIN: _origin(catalog, name)}
+    ours = history_property({}, stamp, [step.summary for step in change.steps]) | {ORIGIN: origin_hash(catalog, name)}
+    ours |= catalog_property(catalog, name, ours)
     catalog.create(
         name,
         schema=write_schema(definition),
@@ -42,15 +45,26 @@ def _create(catalog: Catalog, change: Change, stamp: Stamp) -> None:
     )
 
 
-def _origin(catalog: Catalog, name: TableName) -> str:
-    return hashlib.sha256(f"{catalog.address} {show_table(name)}".encode()).hexdigest()[:16]
-
-
 def holds_files(catalog: Catalog, name: TableName, folder: str) -> bool:
     """As far as a plan can tell: credentials that come only with a table are not to be had before the apply."""
-    return catalog.can_look_into(folder) and _holds_files(catalog.storage(), folder, _origin(catalog, name))
+    return catalog.can_look_into(folder) and _holds_files(catalog.storage(), folder, origin_hash(catalog, name))
 
 
 def _holds_files(storage: Storage, folder: str, origin: str) -> bool:
     """Whether `folder` holds anything but what a killed attempt to create this very table has left."""
     return not all(is_abandoned_start(storage, file.location, origin) for file in storage.list_files(folder))
+
+
+def namespace_folder_in_table(catalog: Catalog, namespace: TableName) -> str | None:
+    """The folder of a namespace's new tables, if it or a folder above it holds Iceberg metadata.
+
+    This look at the storage spares an ordinary creation from loading every table of the catalog.
+    """
+    with contextlib.suppress(OSError, ReconcileError):  # the plan may have no credentials for the folder
+        folder = above = next(iter(catalog.namespace_folders(namespace)), "").rstrip("/")
+        while "/" in above and not locations.is_store_root(above):
+            files, _ = catalog.storage().list_folder(f"{above}/metadata")
+            if any(is_metadata_file(file.location) for file in files):
+                return folder
+            above = above.rpartition("/")[0]
+    return None

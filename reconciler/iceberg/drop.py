@@ -18,6 +18,7 @@ from reconciler.model.drop_trace import DropTrace, Intent
 from reconciler.model.names import TableName, show_table
 from reconciler.model.properties import SWEPT_FOLDERS, gc_enabled
 from reconciler.plan.drop import how_to_register
+from reconciler.plan.ownership.questions import ForeignFile
 from reconciler.plan.questions import DropScope
 from reconciler.plan.result import Done
 from reconciler.steps.table import DropTable
@@ -68,7 +69,7 @@ def remains(catalog: Catalog, name: TableName, table: Table | None) -> Remains:
 
 def find_foreign_metadata(
     catalog: Catalog, name: TableName, table: Table | None, folders: tuple[str, ...]
-) -> tuple[str, ...]:
+) -> tuple[ForeignFile, ...]:
     found = remains(catalog, name, table)
     if (metadata := found.metadata) is None:
         return ()
@@ -77,7 +78,7 @@ def find_foreign_metadata(
         now = reload(catalog, table) if table else None
         return (now.metadata, now.metadata_location) if now else (metadata, found.metadata_location)
 
-    return foreign_metadata.find_foreign_metadata(found.storage, folders, load)
+    return foreign_metadata.find_foreign_metadata(found.storage, folders, load, catalog.fingerprint)
 
 
 @dataclass(slots=True)
@@ -108,7 +109,8 @@ def _list_files(table: Remains) -> _DropList:
     rounds[locations.canonical(table.metadata_location)] = _CURRENT_METADATA
     swept = tuple(f"{locations.canonical(table.location)}/{folder}/" for folder in SWEPT_FOLDERS)
     for folder in table.folders:
-        for file in table.storage.list_files(folder):
+        # In order of name, the oldest metadata files go first, and a kill leaves no gap in the table's history.
+        for file in sorted(table.storage.list_files(folder), key=lambda each: each.location):
             place = locations.canonical(file.location)
             if place in rounds or place.startswith(swept):
                 doomed.rounds[rounds.get(place, _LEAVES)].append(file.location)

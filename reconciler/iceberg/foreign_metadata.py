@@ -1,56 +1,136 @@
-"""Tells a table's own metadata files from those of another table or catalog."""
+"""Finds the metadata files, in a table's folders, that another table or another catalog has written.
+
+Each metadata file logs the files before it. Following the logs back from the current file gives the table's own
+history. What is left is another table's, a failed commit, or a line of commits that a second catalog has made.
+"""
 
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from pyiceberg.table.metadata import TableMetadata
 
-from reconciler.iceberg.catalog.metadata_file import decode, unzipped
-from reconciler.model import locations
-from reconciler.model.record import PREFIX
-from reconciler.storage.filesystem import Storage
+from reconciler.iceberg.catalog.metadata_file import Json, decode, read_metadata
+from reconciler.iceberg.origin import ORIGIN
+from reconciler.iceberg.reach import reach
+from reconciler.plan.ownership.questions import FileUse, ForeignFile
+from reconciler.storage.filesystem import Storage, StoredFile
+from reconciler.storage.spellings import Spellings
 from reconciler.storage.store import DRAFT_NAME
-from reconciler.threads import workers
 
-ORIGIN = PREFIX + "origin"
-"""The catalog and the name under which we created a table. This is a stored format: see docs/stored-formats.md."""
+COMMIT_SECONDS = 2.0
+"""How long a writer usually takes, at most, between writing a metadata file and the catalog's answer."""
 
-_UUID = re.compile(rb'"(?:table|view)-uuid"\s*:\s*"([^"]+)"')
-_LOGGED = re.compile(rb'"metadata-file"\s*:\s*"([^"]+)"')
+_VERSION = re.compile(r"/v?(\d+)[-.][^/]*$")
+
+Load = Callable[[], tuple[TableMetadata, str]]
 
 
-def _is_metadata_file(location: str) -> bool:
+def is_metadata_file(location: str) -> bool:
     return location.endswith((".metadata.json", ".metadata.json.gz"))
 
 
 def find_foreign_metadata(
-    storage: Storage, folders: tuple[str, ...], load: Callable[[], tuple[TableMetadata, str]]
-) -> tuple[str, ...]:
-    """The metadata files in `folders` that name another uuid, or carry on the table's history without its catalog.
+    storage: Storage, folders: tuple[str, ...], load: Load, fingerprint: str
+) -> tuple[ForeignFile, ...]:
+    """`load` gives the table's metadata and its file. It runs after the listing, so it knows every listed commit.
 
-    `load` gives the table's metadata and its file. It runs after the listing, so it knows every listed commit.
+    The name of each metadata file that we write holds our catalog's `fingerprint`.
     """
-    listed = [f.location for folder in folders for f in storage.find_files(folder, _is_metadata_file)]
-    metadata, current = load()
-    known = {locations.canonical(each) for each in (current, *(entry.metadata_file for entry in metadata.metadata_log))}
-    known_names = {each.rpartition("/")[2].encode() for each in known}
-    unknown = [each for each in listed if locations.canonical(each) not in known]
+    listed = [file for folder in folders for file in storage.find_files(folder, is_metadata_file)]
+    found = dict(_History(storage, listed, *load()).foreign_files(fingerprint))
+    age = time.time() - max((file.modified_ms for file in found), default=0) / 1000
+    if age < COMMIT_SECONDS:  # a writer's commit may be on its way to our catalog
+        time.sleep(COMMIT_SECONDS - max(age, 0))
+        found = dict(_History(storage, listed, *load()).foreign_files(fingerprint))
+    return tuple(found.values())
 
-    def is_foreign(location: str) -> bool:
+
+def files_in_use(storage: Storage, metadata_files: tuple[str, ...]) -> FileUse:
+    """A manifest that is missing is passed over, because no catalog can read the files that it named."""
+    path, users = Spellings(storage).path, {}
+    for location in metadata_files:
+        user = f"{location}, a metadata file that another catalog may point at"
+        users[path(location)] = user
+        if decode(storage.read(location)).get("snapshots"):
+            reached = reach(storage, read_metadata(storage, location), location, tolerant=True)
+            users |= {path(file.location): user for file in reached}
+    return FileUse(lambda location: users.get(path(location)))
+
+
+@dataclass
+class _History:
+    storage: Storage
+    listed: list[StoredFile]
+    metadata: TableMetadata
+    current: str
+    explained: set[str] = field(default_factory=set)
+    """The files that some newer file logs, as `Spellings.path` spells them."""
+
+    def __post_init__(self) -> None:
+        self._path = Spellings(self.storage).path
+        self._by_path = {self._path(file.location): file for file in self.listed}
+        self._snapshots = {snapshot.snapshot_id for snapshot in self.metadata.snapshots}
+
+    def foreign_files(self, fingerprint: str) -> Iterator[tuple[StoredFile, ForeignFile]]:
+        log = [{"metadata-file": e.metadata_file, "timestamp-ms": e.timestamp_ms} for e in self.metadata.metadata_log]
+        began = self._follow(self.current, {"metadata-log": log, "last-updated-ms": self.metadata.last_updated_ms})
+        ours = set(self.explained)
+        for path, file in sorted(self._by_path.items(), key=lambda item: _order(item[1]), reverse=True):
+            if path in self.explained or (document := self._read(file.location)) is None:
+                continue
+            identity = document.get("table-uuid") or document.get("view-uuid") or str(self.metadata.table_uuid)
+            parents = [self._path(entry["metadata-file"]) for entry in document.get("metadata-log") or ()]
+            heads = _heads(document)
+            adds_snapshot = not heads.keys() <= self._snapshots
+            if identity.lower() != str(self.metadata.table_uuid):
+                if not is_abandoned_start(self.storage, file.location, self.metadata.properties.get(ORIGIN)):
+                    yield file, ForeignFile(file.location)
+            elif f"-{fingerprint[:8]}-" in path.rpartition("/")[2]:
+                pass  # our own commit, which failed or which an earlier metadata file was registered over
+            elif not adds_snapshot and ours.isdisjoint(parents) and document.get("last-updated-ms", 0) <= began:
+                pass  # the table's own past, from before files that have been deleted
+            elif heads and not any(each is None or self.storage.size(each) for each in heads.values()):
+                continue  # nobody can read it, but its parent may still be in use
+            else:
+                single = bool(parents) and parents[-1] in ours
+                yield file, ForeignFile(file.location, other_table=False, changes_no_rows=single and not adds_snapshot)
+            self._follow(file.location, document)
+
+    def _follow(self, location: str, document: Json | None) -> int:
+        """Explain a file and all that came before it, reading one file for each full log. Returns the oldest's time."""
+        self.explained.add(self._path(location))
+        oldest: int = document.get("last-updated-ms", 0) if document else 0
+        while document:
+            log = document.get("metadata-log") or []
+            oldest = min([oldest, *(entry["timestamp-ms"] for entry in log)])
+            new = [path for entry in log if (path := self._path(entry["metadata-file"])) not in self.explained]
+            self.explained.update(new)
+            earliest = next((self._by_path[path] for path in new if path in self._by_path), None)
+            document = (
+                self._read(earliest.location) if earliest and not self._by_path.keys() <= self.explained else None
+            )
+        return oldest
+
+    def _read(self, location: str) -> Json | None:
+        """None if a writer has just deleted the file, or was killed while writing it."""
         try:
-            content = unzipped(storage.read(location))
-        except FileNotFoundError:
-            return False  # a writer has just rolled it out of the log
-        if (found := _UUID.search(content)) and found[1].decode().lower() != str(metadata.table_uuid):
-            return not is_abandoned_start(storage, location, metadata.properties.get(ORIGIN))
-        # A commit that failed leaves a child of a known file. Only one that landed somewhere has children itself.
-        log = [each.rpartition(b"/")[2] for each in _LOGGED.findall(content)]
-        return not known_names.isdisjoint(log) and log[-1] not in known_names
+            return decode(self.storage.read(location))
+        except (FileNotFoundError, ValueError, EOFError):
+            return None
 
-    with workers(16) as pool:
-        return tuple(
-            sorted(each for each, foreign in zip(unknown, pool.map(is_foreign, unknown), strict=True) if foreign)
-        )
+
+def _order(file: StoredFile) -> tuple[int, int]:
+    version = _VERSION.search(file.location)
+    return int(version[1]) if version else 0, file.modified_ms
+
+
+def _heads(document: Json) -> dict[int, str | None]:
+    """The manifest list of each snapshot that a branch or tag points at."""
+    ids = {document.get("current-snapshot-id"), *(ref["snapshot-id"] for ref in (document.get("refs") or {}).values())}
+    snapshots = document.get("snapshots") or ()
+    return {each["snapshot-id"]: each.get("manifest-list") for each in snapshots if each["snapshot-id"] in ids}
 
 
 def is_abandoned_start(storage: Storage, location: str, origin: str | None) -> bool:

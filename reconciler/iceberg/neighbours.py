@@ -1,64 +1,142 @@
-"""Finds out who else uses a table's folders."""
+"""Reads one catalog's tables, to learn where each lives and which files it uses."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Operation, Snapshot
 
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.reach import reach
+from reconciler.iceberg.manifests.fetch import MissingMetadata
+from reconciler.iceberg.reach import files_in, manifests_of, metadata_files, reach
 from reconciler.model import locations
-from reconciler.model.names import TableName, show_table
-from reconciler.model.properties import NAME_MAPPING, WRITE_PATHS, gc_enabled
-from reconciler.plan.questions import Neighbour, Neighbourhood
+from reconciler.model.names import TableName
+from reconciler.model.properties import NAME_MAPPING, gc_enabled, own_folders
+from reconciler.plan.ownership.questions import Neighbour, Unreadable
+from reconciler.secrets import one_line
+from reconciler.storage.filesystem import Storage
 from reconciler.threads import workers
+
+
+class NeighbourGone(ReconcileError):
+    """A table has been dropped, or renamed to a name that the survey does not know."""
 
 
 def table_folders(metadata: TableMetadata) -> tuple[str, ...]:
     """Where a table's own files may lie."""
-    return locations.outermost([metadata.location, *filter(None, map(metadata.properties.get, WRITE_PATHS))])
+    return own_folders(metadata.location, metadata.properties)
 
 
-def neighbourhood(catalog: Catalog) -> Neighbourhood:
-    storage = catalog.storage()
+def _folder_of(location: str) -> str:
+    return location.rpartition("/")[0]
 
-    def spellings(folders: tuple[str, ...]) -> tuple[str, ...]:
-        distinct = {locations.canonical(each): each for each in (*map(storage.resolve, folders), *folders)}
-        return tuple(distinct.values())
 
-    def look(name: TableName) -> Neighbour | str | None:
+@dataclass(eq=False)
+class Surveyed:
+    """A table as the survey found it, with as much of its metadata as it takes to find the files that it borrows."""
+
+    neighbour: Neighbour
+    catalog: Catalog
+    shows_borrowing: bool = False
+    """Its metadata has the marks that add_files, Spark's snapshot procedure and cloning leave."""
+    problem: str | None = None
+    """Why its metadata or manifests could not be read."""
+    storage: Storage | None = None
+    snapshots: list[Snapshot] = field(default_factory=list)
+    list_folders: set[str] = field(default_factory=set)
+
+    def borrowed_folders(self) -> set[str]:
+        """The folders, outside its own, in which any of its snapshots has a file."""
+
+        def scan(table: "Surveyed") -> set[str]:
+            assert table.storage is not None
+            manifests = manifests_of(table.storage, table.snapshots)
+            files = (file.location for file in files_in(table.storage, manifests.values()))
+            return table.list_folders | set(map(_folder_of, manifests)) | set(map(_folder_of, files))
+
         try:
-            table = catalog.load(name)
-        except (ReconcileError, OSError):
-            return show_table(name)
-        if table is None:
-            return None
-        may_borrow = NAME_MAPPING in table.properties or not gc_enabled(table.properties)
-        # A table that was registered or moved may keep its metadata outside its location.
-        metadata_folder = table.metadata_location.rpartition("/")[0]
-        folders = locations.outermost([*table_folders(table.metadata), metadata_folder])
-        return Neighbour(name, spellings(folders), may_borrow)
+            found = scan(self)
+        except MissingMetadata:  # its snapshots may have expired since the survey
+            found = scan(_surveyed(self.catalog, self._reload(), self.neighbour.name, self.neighbour.where))
+        self.snapshots = []
+        return {folder for folder in found if not _is_in(self.neighbour.folders, folder)}
 
-    unlistable: set[TableName] = set()
-    with workers(catalog.concurrency) as pool:
-        found = list(pool.map(look, catalog.list_tables(unlistable)))
-    others = [Neighbour(each.name, spellings(each.folders)) for each in catalog.other_tables(unlistable)]
-    roots = spellings(tuple(catalog.roots(unlistable)))
-    return Neighbourhood(
-        tables=(*(each for each in found if isinstance(each, Neighbour)), *others),
-        roots=roots,
-        unloadable=(
-            *(each for each in found if isinstance(each, str)),
-            *(f"{show_table(each)}.*" for each in sorted(unlistable)),
-        ),
+    def files(self) -> Iterator[str]:
+        """Every file that it reaches now. Its earlier metadata files are left out, since no query reads them."""
+        table = self._reload()
+        logged = {file.location for file in metadata_files(table.metadata, None)}
+        reached = reach(self.catalog.storage(table), table.metadata, table.metadata_location)
+        return (file.location for file in reached if file.location not in logged)
+
+    def is_alias_of(self, other: "Surveyed") -> bool:
+        """Whether two catalogs show one entry, as a REST catalog and the metastore behind it do."""
+        before, this, after = other._reload(), self._reload(), other._reload()
+        older, known = (
+            {file.location for file in metadata_files(table.metadata, current)}
+            for table, current in ((before, None), (after, after.metadata_location))
+        )
+        return this.metadata_location in known - older
+
+    def _reload(self) -> Table:
+        table = self.catalog.load(self.neighbour.name)
+        if table is None or str(table.metadata.table_uuid) != self.neighbour.identity:
+            raise NeighbourGone(f"{self.neighbour.label} was dropped, renamed or replaced meanwhile")
+        return table
+
+
+def _is_in(folders: tuple[str, ...], location: str) -> bool:
+    return any(locations.contains(folder, location) for folder in folders)
+
+
+def _surveyed(catalog: Catalog, table: Table, name: TableName, where: str) -> Surveyed:
+    metadata = table.metadata
+    # A table that was registered or moved may keep its metadata file outside its location.
+    folders = locations.outermost(filter(None, [*table_folders(metadata), _folder_of(table.metadata_location)]))
+    folders = tuple(dict.fromkeys([metadata.location.rstrip("/"), *folders]))
+    list_folders = {_folder_of(snapshot.manifest_list) for snapshot in metadata.snapshots}
+    past_folders = list_folders | {_folder_of(entry.metadata_file) for entry in metadata.metadata_log}
+    marked = NAME_MAPPING in table.properties or not gc_enabled(table.properties)
+    # An append keeps all of its parent's files, so a stream's thousands of snapshots come down to a few.
+    covered = {
+        s.parent_snapshot_id for s in metadata.snapshots if s.summary and s.summary.operation == Operation.APPEND
+    }
+    return Surveyed(
+        Neighbour(name, folders, table.metadata_location, str(metadata.table_uuid), where),
+        catalog,
+        shows_borrowing=marked or not all(_is_in(folders, each) for each in past_folders),
+        storage=catalog.storage(table),
+        snapshots=[snapshot for snapshot in metadata.snapshots if snapshot.snapshot_id not in covered],
+        list_folders=list_folders,
     )
 
 
-def borrowed_folders(catalog: Catalog, name: TableName) -> set[str]:
-    """The folders, outside its own, in which any snapshot of a table has a file."""
-    table = catalog.load(name)
-    if table is None:
-        return set()
-    storage = catalog.storage(table)
-    parents = {each.location.rpartition("/")[0] for each in reach(storage, table.metadata, None)}
-    own = table_folders(table.metadata)
-    outside = {parent for parent in parents if not any(locations.contains(folder, parent) for folder in own)}
-    return outside | set(map(storage.resolve, outside))
+@dataclass(frozen=True, slots=True)
+class Survey:
+    tables: list[Surveyed]
+    roots: list[str]
+    """The folders of the warehouse and of the namespaces."""
+    unlistable: list[Unreadable]
+
+
+def survey(catalog: Catalog, where: str) -> Survey:
+    """Load every table of the catalog, of any format. `where` names the catalog in messages."""
+
+    def look(name: TableName) -> Surveyed | None:
+        try:
+            table = catalog.load(name)
+        except (ReconcileError, OSError) as error:
+            pointer = catalog.pointer(name) or ""
+            folders = (_folder_of(pointer),) if pointer else ()
+            return Surveyed(Neighbour(name, folders, pointer, where=where), catalog, problem=one_line(error))
+        return _surveyed(catalog, table, name, where) if table else None
+
+    unlistable: set[TableName] = set()
+    with workers(catalog.concurrency) as pool:
+        tables = list(filter(None, pool.map(look, catalog.list_tables(unlistable))))
+    for other in catalog.other_tables(unlistable):
+        tables.append(Surveyed(Neighbour(other.name, other.folders, where=where), catalog))
+    roots = catalog.roots(unlistable)
+    labels = [Neighbour(name, (), where=where).label for name in sorted(unlistable)]
+    return Survey(tables, roots, [Unreadable(f"namespace {each}", "it cannot be listed") for each in labels])

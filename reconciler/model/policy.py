@@ -40,6 +40,8 @@ class Policy:
     orphan_files: timedelta | None = None
     allow: tuple[str, ...] = ()
     """Sorted. Recorded with the rest, so that a waiver counts only once it is applied."""
+    owns_files: bool = False
+    """The file's `owns_files` lists this environment."""
 
     def deletes_more_than(self, other: "Policy", *, same_column: bool | None = None) -> tuple[str, ...]:
         """The keys under which this policy deletes something that `other` keeps.
@@ -61,6 +63,7 @@ class Policy:
             "retention.min_snapshots": self.snapshots is not None and fewer_snapshots,
             "retention.orphan_files": shorter(self.orphan_files, other.orphan_files),
             "allow": any(code in WAIVABLE and code not in other.allow for code in self.allow),
+            "owns_files": self.owns_files and not other.owns_files,
         }
         return tuple(key for key, more in found.items() if more)
 
@@ -93,4 +96,6 @@ class Policy:
             shown["retention.orphan_files"] = show_duration(self.orphan_files)
         if self.allow:
             shown["allow"] = ", ".join(self.allow)
+        if self.owns_files:
+            shown["owns_files"] = "this environment"
         return shown

@@ -46,3 +46,5 @@ class Project:
     """Those of this environment, sorted by name."""
     consumers: tuple[str, ...] = ()
     """Globs, relative to the root."""
+    other_environments: tuple[Environment, ...] = ()
+    """Those whose settings this process can fill in. Their tables may share files with this environment's."""

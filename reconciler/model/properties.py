@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from reconciler.errors import ReconcileError
+from reconciler.model import locations
 
 MAX_PROPERTY_LENGTH = 3900
 """A Hive Metastore's parameters hold 4,000 characters."""
@@ -23,6 +24,11 @@ def wap_enabled(properties: Mapping[str, str]) -> bool:
 
 def metadata_folder(location: str, properties: Mapping[str, str]) -> str:
     return properties.get("write.metadata.path") or f"{location.rstrip('/')}/metadata"
+
+
+def own_folders(location: str, properties: Mapping[str, str]) -> tuple[str, ...]:
+    """Where an Iceberg table's own files may lie."""
+    return locations.outermost([location, *filter(None, map(properties.get, WRITE_PATHS))])
 
 
 def number_property(properties: Mapping[str, str], key: str) -> int | None:

@@ -81,6 +81,7 @@ class DeclaredDrop:
     drop_id: str | None = None
     allow: tuple[str, ...] = ()
     source: Source = field(default_factory=Source, compare=False)
+    owns_files: bool = False
 
 
 Declaration = DeclaredTable | DeclaredDrop

@@ -8,7 +8,8 @@ from reconciler.model.units import count, some
 from reconciler.plan.definition.properties import is_adopted
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings, Hazard
-from reconciler.plan.folders import folder_blocks, outside_partitions_blocks
+from reconciler.plan.folders import outside_partitions_blocks
+from reconciler.plan.ownership.guard import may_empty_folders
 from reconciler.plan.questions import DropScope, EarlierDrop, TableDropScope
 from reconciler.steps.table import DropTable
 
@@ -39,10 +40,11 @@ def plan_drop(declared: DeclaredDrop, live: LiveTable | None, facts: Facts) -> F
     if not step.with_data:
         step = replace(step, finishes_compaction=live is not None and live.unfinished)
         return Findings().add(step, *_registration(declared, step))
-    if blocks := _deletion_blocks(declared, scope, facts) if live or scope.files else []:
+    checked = _check_deletion(declared, live, scope, facts) if live or scope.files else Findings()
+    if checked.blocked:
         way_out = "\nTo drop the table and leave its files:\n  drop: keep_data"
-        return Findings().add(*(replace(block, message=block.message + way_out) for block in blocks))
-    return Findings().add(replace(step, by_server=scope.by_server, borrowed=scope.borrowed), *_leftovers(scope))
+        return Findings().add(*(replace(block, message=block.message + way_out) for block in checked.blocked))
+    return checked.add(replace(step, by_server=scope.by_server, borrowed=scope.borrowed), *_leftovers(scope))
 
 
 def _identity_block(declared: DeclaredDrop, live: LiveTable, *, dropped_before: bool) -> Block | None:
@@ -61,16 +63,16 @@ def _identity_block(declared: DeclaredDrop, live: LiveTable, *, dropped_before: 
     return None
 
 
-def _deletion_blocks(declared: DeclaredDrop, scope: DropScope, facts: Facts) -> list[Block]:
+def _check_deletion(declared: DeclaredDrop, live: LiveTable | None, scope: DropScope, facts: Facts) -> Findings:
     if blocks := outside_partitions_blocks("partitions", scope.outside_partitions, declared.allow):
-        return blocks
+        return Findings().add(*blocks)
     if scope.by_server and scope.borrowed:
         message = (
             "only the catalog's server can purge this table, and it would also delete "
             f"{count(scope.borrowed, 'file')} that the table borrows from outside its folders."
         )
-        return [Block("files-borrowed", message)]
-    return folder_blocks(declared.name, scope.folders, declared.allow, facts)
+        return Findings().add(Block("files-borrowed", message))
+    return may_empty_folders(live, scope.folders, declared, facts)
 
 
 def _leftovers(scope: DropScope) -> list[Hazard]:

@@ -9,6 +9,7 @@ from reconciler.model.table import DeclaredTable, Format, LiveTable
 from reconciler.plan import hive
 from reconciler.plan.compaction import rule as compaction
 from reconciler.plan.findings import Block, Findings, Hazard
+from reconciler.plan.ownership.guard import may_commit
 from reconciler.plan.retention import orphans, rows, snapshots
 from reconciler.plan.situation import Situation
 from reconciler.steps.base import MaintenanceStep, Step
@@ -39,6 +40,12 @@ def review(step: MaintenanceStep, situation: Situation) -> Findings:
         return Findings().add(_on_hold(situation.live.hold))
     if situation.live.format == "hive":
         return hive.review_maintenance(step, situation)
+    findings = _review_iceberg(step, situation)
+    blocks = may_commit(situation.live, situation.policy, situation.facts) if findings.steps else []
+    return Findings(blocked=blocks) if blocks else findings
+
+
+def _review_iceberg(step: MaintenanceStep, situation: Situation) -> Findings:
     match step:
         case ExpireRows():
             return rows.review(step, situation)

@@ -49,7 +49,10 @@ def permitted_policy(declaration: Declaration | None, live: LiveTable, facts: Fa
 
 def stopped(declaration: Declaration | None, why: str) -> list[Hazard]:
     """The notice for a table whose file asks for maintenance that it does not get."""
-    if not isinstance(declaration, DeclaredTable) or replace(declaration.policy, allow=()) == Policy():
+    if (
+        not isinstance(declaration, DeclaredTable)
+        or replace(declaration.policy, allow=(), owns_files=False) == Policy()
+    ):
         return []
     message = f"this table is not being maintained: {why}. Run `reconcile apply` without `--only maintenance`"
     return [Hazard("maintenance-stopped", message)]
@@ -87,6 +90,7 @@ def _combine(file: Policy, recorded: Policy, live: LiveTable) -> Policy:
         min_snapshots=file.min_snapshots if keeps_more else recorded.min_snapshots,
         orphan_files=_longer(file.orphan_files, recorded.orphan_files),
         allow=tuple(code for code in recorded.allow if code in file.allow),
+        owns_files=file.owns_files and recorded.owns_files,
     )
 
 

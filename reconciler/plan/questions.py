@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from reconciler.model.drop_trace import DropTrace
 from reconciler.model.files import Inventory
-from reconciler.model.names import TableName
 from reconciler.plan.facts import Question
 
 
@@ -61,42 +60,6 @@ class HoldsFiles(Question[bool]):
 @dataclass(frozen=True)
 class RealFolders(Question[tuple[str, ...]]):
     """The folders, with local paths made absolute and their links followed."""
-
-    folders: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Neighbour:
-    name: TableName
-    folders: tuple[str, ...]
-    """Its location, write paths and partitions' folders."""
-    may_borrow: bool = False
-    """It has a name mapping or `gc.enabled=false`, so its files may lie in other tables' folders."""
-
-
-@dataclass(frozen=True, slots=True)
-class Neighbourhood:
-    tables: tuple[Neighbour, ...] = ()
-    roots: tuple[str, ...] = ()
-    """The folders of the warehouse and the namespaces."""
-    unloadable: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Neighbours(Question[Neighbourhood]):
-    """Every other table of the environment, of any format."""
-
-
-@dataclass(frozen=True)
-class Borrowers(Question[Neighbourhood]):
-    """The other tables that reach a file in these folders, and those that could not be checked."""
-
-    folders: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class ForeignMetadata(Question[tuple[str, ...]]):
-    """Metadata files in these folders that have another uuid, or carry on this table's history elsewhere."""
 
     folders: tuple[str, ...]
 

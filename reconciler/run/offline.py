@@ -18,6 +18,7 @@ from reconciler.plan.definition.rule import as_created
 from reconciler.plan.facts import Question
 from reconciler.plan.findings import Hazard
 from reconciler.plan.hive.questions import TableTraits, Traits
+from reconciler.plan.ownership import questions as ownership
 from reconciler.plan.result import Plan, TablePlan
 from reconciler.plan.retention.timeline import SnapshotTimeline, Timeline
 from reconciler.run.baseline import Baseline
@@ -33,6 +34,8 @@ _NOTHING_UNUSUAL: dict[type, object] = {
     questions.PastNames: {},
     questions.BytesBySpec: {},
     questions.EqualityDeleteKeys: frozenset(),
+    ownership.Neighbours: ownership.Neighbourhood(),
+    ownership.NamespaceFolderInTable: None,
     SnapshotTimeline: Timeline(),
     TableTraits: Traits(),
 }

@@ -2,10 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from reconciler.backend import Backend
 from reconciler.errors import ReconcileError, describe_error
@@ -13,9 +13,12 @@ from reconciler.model.names import TableName, show_table
 from reconciler.model.project import Environment, Project
 from reconciler.model.table import Declaration, Format, LiveTable
 from reconciler.plan.facts import Facts, Question
-from reconciler.plan.questions import Borrowers, Neighbour, Neighbourhood, Neighbours
+from reconciler.plan.ownership.questions import NeighbourQuestion
 from reconciler.plan.situation import Engines
 from reconciler.remote.catalog_settings import catalog_kind, catalog_settings
+
+if TYPE_CHECKING:
+    from reconciler.ownership.answers import NeighbourAnswers
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
@@ -55,7 +58,7 @@ class Session:
         self.checked_out: Callable[[Declaration], Declaration | None] = lambda declaration: declaration
         """What the table's file says now, or None if it has none. Only a saved plan's declarations can differ."""
         self._connecting = threading.Lock()
-        self._neighbourhoods: dict[Format, Neighbourhood] | None = None
+        self._neighbours: NeighbourAnswers | None = None
         self._surveying = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -64,6 +67,8 @@ class Session:
     def __exit__(self, *error: object) -> None:
         for backend in self._backends.values():
             backend.close()
+        if self._neighbours:
+            self._neighbours.close()
 
     @cached_property
     def formats(self) -> tuple[Format, ...]:
@@ -105,40 +110,23 @@ class Session:
         name = live.name if live else name
 
         def ask(question: Question[Any]) -> Any:
-            if isinstance(question, Neighbours):
-                return _merge(self._survey().values())
-            if isinstance(question, Borrowers):
-                return self._borrowers(name, question.folders)
+            if isinstance(question, NeighbourQuestion) and not self.is_offline:
+                return self._neighbour_answers().answer(live, question)
             return self.backend(format_).answer(name, live, question)
 
         return facts.settle(rule, ask)
 
     def forget_neighbours(self) -> None:
         """For when tables have been renamed, or time has passed."""
-        self._neighbourhoods = None
+        if self._neighbours:
+            self._neighbours.forget()
 
-    def _survey(self) -> dict[Format, Neighbourhood]:
+    def _neighbour_answers(self) -> "NeighbourAnswers":
+        from reconciler.iceberg.backend import IcebergBackend
+        from reconciler.ownership.answers import NeighbourAnswers
+
         with self._surveying:
-            if self._neighbourhoods is None:
-                self._neighbourhoods = {format_: self.backend(format_).neighbourhood() for format_ in self.formats}
-            return self._neighbourhoods
-
-    def _borrowers(self, name: TableName, folders: tuple[str, ...]) -> Neighbourhood:
-        borrowers: list[Neighbour] = []
-        unloadable = []
-        for format_, around in self._survey().items():
-            for other in (each for each in around.tables if each.may_borrow and each.name != name):
-                try:
-                    borrowers += [other] if self.backend(format_).reaches_into(other.name, folders) else []
-                except (ReconcileError, OSError):
-                    unloadable.append(show_table(other.name))
-        return Neighbourhood(tuple(borrowers), unloadable=tuple(unloadable))
-
-
-def _merge(parts: Iterable[Neighbourhood]) -> Neighbourhood:
-    merged = Neighbourhood()
-    for each in parts:
-        merged = Neighbourhood(
-            merged.tables + each.tables, merged.roots + each.roots, merged.unloadable + each.unloadable
-        )
-    return merged
+            if self._neighbours is None:
+                own = next((b.catalog for b in map(self.backend, self.formats) if isinstance(b, IcebergBackend)), None)
+                self._neighbours = NeighbourAnswers(self.project, own)
+            return self._neighbours

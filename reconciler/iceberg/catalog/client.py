@@ -4,6 +4,7 @@ A method makes one attempt. It fails with `Transient` if another may succeed, wi
 is not as expected, and otherwise with `ReconcileError`. `Catalog` retries, and finds out what came of a lost write.
 """
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,8 @@ from pyiceberg.table.update import TableRequirement, TableUpdate
 
 from reconciler.model.names import TableName
 from reconciler.model.table import Occupant
-from reconciler.plan.questions import Limits, Neighbour
+from reconciler.plan.ownership.questions import Neighbour
+from reconciler.plan.questions import Limits
 from reconciler.storage.filesystem import Storage
 
 
@@ -39,12 +41,21 @@ class Client(ABC):
         self.settings = settings
         self.storage = Storage(settings)
 
+    @property
+    def fingerprint(self) -> str:
+        """A short hash of the address, for marking what was written through this catalog."""
+        return hashlib.sha256(self.address.encode()).hexdigest()[:16]
+
     def fold(self, name: TableName) -> TableName:
         """The name as the catalog stores it."""
         return name
 
     @abstractmethod
     def load(self, name: TableName) -> Table | None: ...
+
+    def pointer(self, name: TableName) -> str | None:
+        """The metadata file of the Iceberg table of this name, where the catalog tells it without reading it."""
+        return None
 
     @abstractmethod
     def occupant(self, name: TableName) -> Occupant | None:

@@ -1,5 +1,6 @@
 """Retries what a catalog's client attempts, and finds out what came of a write whose reply was lost."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from reconciler.model.names import TableName, show_table
 from reconciler.model.project import Environment
 from reconciler.model.record import PREFIX
 from reconciler.model.table import Occupant
-from reconciler.plan.questions import Neighbour
+from reconciler.plan.ownership.questions import Neighbour
 from reconciler.remote.catalog_settings import catalog_kind, catalog_settings
 from reconciler.remote.retries import Patience, Transient, before_the_write
 from reconciler.secrets import one_line
@@ -47,11 +48,15 @@ class Catalog:
 
     def __init__(self, environment: Environment) -> None:
         settings = catalog_settings(environment)
-        self._kind = catalog_kind(environment.catalog_name, settings)
-        self._patience = Patience.of(settings, self._kind)
-        self._client = _connect(self._kind, environment.catalog_name, settings)
+        self.kind = catalog_kind(environment.catalog_name, settings)
+        self._patience = Patience.of(settings, self.kind)
+        self._client = _connect(self.kind, environment.catalog_name, settings)
         self.address = self._client.address
         """Tells this catalog from others, and holds no secret."""
+        self.fingerprint = self._client.fingerprint
+        self.environment_name = environment.name
+        self.marked_namespaces: set[TableName] = set()
+        """Those that this run has marked with the catalog's fingerprint."""
         self.limits = self._client.limits
         self.concurrency = self._client.concurrency
         """How many threads pay off when loading tables."""
@@ -77,6 +82,12 @@ class Catalog:
         """None only if the catalog says that it has no Iceberg table of this name."""
         self._spellings.setdefault(self.fold(name), name)
         return self._patience.retry(lambda: self._client.load(name))
+
+    def pointer(self, name: TableName) -> str | None:
+        """The metadata file of a table that cannot be loaded, if the catalog will say."""
+        with contextlib.suppress(ReconcileError):
+            return self._client.pointer(name)
+        return None
 
     def occupant(self, name: TableName) -> Occupant | None:
         """The view or table of another format under a name for which `load` found nothing."""
@@ -113,16 +124,17 @@ class Catalog:
 
     def other_tables(self, unlistable: set[TableName] | None = None) -> list[Neighbour]:
         """The tables of other formats that a Hive Metastore or Glue holds beside Iceberg's."""
-        return self._in_each_namespace(self._client.other_tables, unlistable) if self._kind in ("hive", "glue") else []
+        return self._in_each_namespace(self._client.other_tables, unlistable) if self.kind in ("hive", "glue") else []
+
+    def namespace_folders(self, namespace: TableName) -> list[str]:
+        """Where the namespace's tables go by default: its own `location` first, if it has one."""
+        own = self.namespace_properties(namespace).get("location")
+        return [*([own] if own else []), *self._client.namespace_folders(namespace)]
 
     def roots(self, unlistable: set[TableName] | None = None) -> list[str]:
         """The folders of the warehouse and of every namespace."""
-
-        def folders(namespace: TableName) -> list[str]:
-            own = self._client.namespace_properties(namespace).get("location")
-            return [*self._client.namespace_folders(namespace), *([own] if own else [])]
-
-        return list(dict.fromkeys([*self._client.namespace_folders(()), *self._in_each_namespace(folders, unlistable)]))
+        inner = self._in_each_namespace(self.namespace_folders, unlistable)
+        return list(dict.fromkeys([*self._client.namespace_folders(()), *inner]))
 
     def namespace_properties(self, namespace: TableName) -> dict[str, str]:
         """Empty for a missing namespace."""

@@ -14,7 +14,8 @@ from reconciler.iceberg.catalog.hive_like import HiveLikeClient, describe, is_ic
 from reconciler.iceberg.catalog.pointer import MOVED, NEWEST_FORMAT, taken
 from reconciler.model.names import TableName
 from reconciler.model.table import Occupant
-from reconciler.plan.questions import Limits, Neighbour
+from reconciler.plan.ownership.questions import Neighbour
+from reconciler.plan.questions import Limits
 from reconciler.remote.properties import is_on
 from reconciler.remote.retries import Transient, before_the_write
 from reconciler.secrets import one_line, public_uri

@@ -21,8 +21,10 @@ from reconciler.iceberg.catalog.hive_like import (
 )
 from reconciler.iceberg.catalog.pointer import MOVED, NEWEST_FORMAT, taken
 from reconciler.model.names import TableName
+from reconciler.model.properties import WRITE_PATHS
 from reconciler.model.table import Occupant
-from reconciler.plan.questions import Limits, Neighbour
+from reconciler.plan.ownership.questions import Neighbour
+from reconciler.plan.questions import Limits
 from reconciler.remote.metastore import LONGEST_COMMENT, LONGEST_PROPERTY, Metastore, Refused, ttypes
 from reconciler.remote.retries import before_the_write
 from reconciler.secrets import public_uri
@@ -79,7 +81,8 @@ class HiveClient(HiveLikeClient):
             if not is_iceberg(entry.parameters):
                 name = (entry.dbName, entry.tableName)
                 parts = [entry, *(self._metastore.partitions(*name) if entry.partitionKeys else ())]
-                found.append(neighbour(name, (folder for part in parts for folder in _folders(part.sd))))
+                folders = [folder for part in parts for folder in _folders(part.sd)]
+                found.append(neighbour(name, [*folders, *map((entry.parameters or {}).get, WRITE_PATHS)]))
         return [each for each in found if each.folders]
 
     def namespace_properties(self, namespace: TableName) -> dict[str, str]:

@@ -10,7 +10,7 @@ from reconciler.iceberg.catalog.pointer import PointerClient, folder_name
 from reconciler.model import locations
 from reconciler.model.names import TableName, show_table
 from reconciler.model.table import Occupant
-from reconciler.plan.questions import Neighbour
+from reconciler.plan.ownership.questions import Neighbour
 
 Parameters = Mapping[str, str]
 

@@ -39,11 +39,13 @@ def folder_name(name: str) -> str:
     return _UNSAFE_IN_A_PATH.sub("_", name)
 
 
-def _next_file(metadata: TableMetadata, previous: str | None) -> str:
+def _next_file(metadata: TableMetadata, previous: str | None, fingerprint: str) -> str:
+    """The name's uuid starts with the fingerprint, which tells our own failed commit from another catalog's."""
     last = _VERSION.match(previous.rpartition("/")[2]) if previous else None
     folder = metadata_folder(metadata.location, metadata.properties)
     codec = ".gz" if metadata.properties.get("write.metadata.compression-codec", "").lower() == "gzip" else ""
-    return f"{folder.rstrip('/')}/{int(last[1]) + 1 if last else 0:05d}-{uuid.uuid4()}{codec}.metadata.json"
+    unique = fingerprint[:8] + str(uuid.uuid4())[8:]
+    return f"{folder.rstrip('/')}/{int(last[1]) + 1 if last else 0:05d}-{unique}{codec}.metadata.json"
 
 
 class PointerClient(Client):
@@ -54,8 +56,7 @@ class PointerClient(Client):
         self._io = TableIO(self.storage)
 
     @abstractmethod
-    def pointer(self, name: TableName) -> str | None:
-        """The metadata file of the Iceberg table of this name."""
+    def pointer(self, name: TableName) -> str | None: ...
 
     @abstractmethod
     def insert(self, table: Table) -> None: ...
@@ -79,7 +80,7 @@ class PointerClient(Client):
     def _write(self, name: TableName, document: metadata_file.Json, previous: str | None = None) -> Table:
         try:
             metadata = metadata_file.parse(document)
-            location = _next_file(metadata, previous)
+            location = _next_file(metadata, previous, self.fingerprint)
             content = metadata_file.encode(document, location)
             self.storage.write(location, content)
         except (OSError, ValueError) as error:

@@ -11,7 +11,7 @@ from reconciler.iceberg.convert import read_spec
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.manifests import schemas as ids
 from reconciler.iceberg.manifests.entries import scan
-from reconciler.iceberg.retention.sweep import Spellings
+from reconciler.iceberg.neighbours import table_folders
 from reconciler.model.files import Content, DataFile, Inventory
 from reconciler.plan.compaction.selection import unreadable
 from reconciler.plan.deletes import DeleteIndex
@@ -19,6 +19,7 @@ from reconciler.plan.retention.guards import is_mass_expiry
 from reconciler.plan.retention.proof import Bounds, Cutoff, Expired
 from reconciler.plan.retention.rows import Census
 from reconciler.storage.filesystem import Storage
+from reconciler.storage.spellings import Spellings
 from reconciler.threads import workers
 
 _READERS = 8
@@ -139,6 +140,6 @@ def take_census(storage: Storage, table: Table, cutoff: Cutoff) -> Census:
         total += sum(map(live_by_metadata, files.uncounted))
 
     spellings = Spellings(storage)
-    own = spellings.owned_prefixes(table.metadata)
+    own = spellings.prefixes(table_folders(table.metadata))
     borrowed = sum(not spellings.key(file.path).startswith(own) for file in (*dropped, *rewritten))
     return Census(inventory, rows, total, tuple(dropped), tuple(rewritten), tuple(files.reasons), borrowed)

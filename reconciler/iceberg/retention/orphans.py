@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
-from heapq import nlargest
 from urllib.parse import unquote
 
 from pyiceberg.table import Table
@@ -13,19 +12,22 @@ from pyiceberg.table.snapshots import Snapshot
 from reconciler.errors import Conflict, ReconcileError
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.commit import Attempt, commit, reload
+from reconciler.iceberg.foreign_metadata import is_metadata_file
 from reconciler.iceberg.manifests.entries import scan
 from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.manifests.schemas import PATH
 from reconciler.iceberg.reach import manifests_of, metadata_files, statistics_files
-from reconciler.iceberg.retention.sweep import Spellings, sweep
+from reconciler.iceberg.retention.sweep import sweep
 from reconciler.job import Job
 from reconciler.model.properties import SWEPT_FOLDERS
+from reconciler.model.record import require_same_policy
 from reconciler.plan.result import Done
-from reconciler.plan.retention.orphans import Orphans, OrphansBefore
+from reconciler.plan.retention.orphans import Orphans, OrphansBefore, ownership_verdict
 from reconciler.plan.retention.timeline import millis
 from reconciler.plan.situation import Situation
 from reconciler.steps.retention import RemoveOrphans
 from reconciler.storage.filesystem import Storage, StoredFile
+from reconciler.storage.spellings import Spellings
 from reconciler.storage.store import DRAFT_NAME
 
 _ATTEMPTS = 3
@@ -110,13 +112,9 @@ def _find(catalog: Catalog, table: Table, cutoff: int) -> Orphans:
     survey.add(later)
     found, logged = survey.orphans(table, later), survey.logged(later)
     listed_folders = tuple(storage.resolve(folder) + "/" for folder in survey.folders)
-    largest = nlargest(2, found, key=lambda file: (file.size, file.location))
     unmatched |= set(logged) - young - survey.old.keys()
     return Orphans(
-        files=len(found),
-        size=sum(file.size for file in found),
-        examples=tuple(file.location[len(survey.location) + 1 :] for file in largest),
-        too_young=len(young - survey.reached - set(logged)),
+        sizes={file.location: file.size for file in found},
         unlisted=tuple(sorted(key for key in unlisted & unmatched if key.startswith(listed_folders))),
         misspelled=_misspelled(found, unmatched),
         log_length=len(later.metadata.metadata_log),
@@ -145,5 +143,8 @@ def run(catalog: Catalog, step: RemoveOrphans, situation: Situation, job: Job) -
     if table.location().rstrip("/") != survey.location:
         raise Conflict("the table's location changed meanwhile")
     survey.add(table)
-    files = {file.location: file.size for file in survey.orphans(table)}
-    return Done(f"orphans: {sweep(survey.storage, files, survey.folders, table.metadata, job)}")
+    require_same_policy(situation.live.handle.properties, table.properties)
+    # The oldest metadata files go first, so that a kill leaves no gap in the table's history.
+    orphans = sorted(survey.orphans(table), key=lambda file: (not is_metadata_file(file.location), file.location))
+    files, verdict = {file.location: file.size for file in orphans}, ownership_verdict(step, situation)
+    return Done(f"orphans: {sweep(survey.storage, files, survey.folders, table.metadata, verdict, job)}")

@@ -23,16 +23,18 @@ from reconciler.iceberg.retention.empty_snapshots import add_empty_snapshots
 from reconciler.iceberg.retention.history import timeline
 from reconciler.iceberg.retention.lost_refs import restore_lost_refs
 from reconciler.iceberg.retention.specs import remove_unused_specs
-from reconciler.iceberg.retention.sweep import Spellings, sweep
+from reconciler.iceberg.retention.sweep import sweep
 from reconciler.job import Job
 from reconciler.model.properties import gc_enabled
 from reconciler.model.units import count
+from reconciler.plan.ownership.guard import may_delete_expired
 from reconciler.plan.result import Done
 from reconciler.plan.retention.expiry import Expiry, select
 from reconciler.plan.retention.snapshots import Freed, limits_of, removable_specs
 from reconciler.plan.situation import Situation
 from reconciler.steps.retention import ExpireSnapshots, show_time
 from reconciler.storage.filesystem import Storage
+from reconciler.storage.spellings import Spellings
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,9 +86,9 @@ def freed_by(storage: Storage, metadata: TableMetadata, expired: Set[int]) -> Fr
     except ReconcileError as error:
         return Freed(unreadable=str(error))
     spellings = Spellings(storage)
-    own = spellings.owned_prefixes(metadata)
-    sizes = [size for location, size in files.items() if spellings.key(location).startswith(own)]
-    return Freed(len(sizes), sum(sizes), len(files) - len(sizes), specs)
+    own = spellings.prefixes(table_folders(metadata))
+    sizes = {location: size for location, size in files.items() if spellings.key(location).startswith(own)}
+    return Freed(sizes, len(files) - len(sizes), specs)
 
 
 @dataclass
@@ -114,9 +116,10 @@ def run(catalog: Catalog, step: ExpireSnapshots, situation: Situation, job: Job)
     storage = catalog.storage(table)
     if step.releases_specs or step.copies_checkpoint:
         table = add_empty_snapshots(catalog, table, step, job.stamp)
-        if not select(timeline(table.metadata), limits_of(step, table.properties)):
+        if not (step.snapshots or step.refs) or not select(timeline(table.metadata), limits_of(step, table.properties)):
             return Done("added an empty snapshot; no snapshot is due yet")
 
+    verdict = may_delete_expired(situation.live, (), situation.policy, situation.facts)
     expirer = _Expirer(step, table)
     summary = f"expire snapshots replaced before {show_time(step.cutoff)}"
     committed = commit(catalog, table, expirer.build, job.stamp, [summary])
@@ -127,6 +130,6 @@ def run(catalog: Catalog, step: ExpireSnapshots, situation: Situation, job: Job)
     now = reload(catalog, committed).metadata
     gone = expirer.expiry.snapshots - {snapshot.snapshot_id for snapshot in now.snapshots}
     files, _ = _garbage(storage, _Part.of(expirer.base.metadata, gone), _Part.without(now, frozenset()))
-    outcome = sweep(storage, files, table_folders(now), now, job)
+    outcome = sweep(storage, files, table_folders(now), now, verdict, job)
     refs = "".join(f", {ref}" for ref in expirer.expiry.refs)
     return Done(f"expired {count(len(gone), 'snapshot')}{refs}; {outcome}{specs}")

@@ -1,41 +1,31 @@
-"""What snapshot expiry and orphan removal share: telling files apart, and deleting them."""
+"""Deletes the files that snapshot expiry or orphan removal has found to be unneeded."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
 
 from pyiceberg.table.metadata import TableMetadata
 
 from reconciler.errors import ReconcileError
-from reconciler.iceberg.neighbours import table_folders
 from reconciler.job import Job
 from reconciler.model.properties import gc_enabled
 from reconciler.model.units import count, show_size
+from reconciler.plan.ownership.guard import Verdict
 from reconciler.storage.deletion import Ownership, delete_files
 from reconciler.storage.filesystem import Storage
 
 
-class Spellings:
-    """Gives all the spellings of a file one key: `file:/p` and `/p`, `s3a://` and `s3://`, a folder and its link."""
+def sweep(
+    storage: Storage,
+    unneeded: Mapping[str, int],
+    folders: tuple[str, ...],
+    now: TableMetadata,
+    verdict: Verdict,
+    job: Job,
+) -> str:
+    """Delete files, given with their sizes, but for those that the ownership guard found in use. Says what came of it.
 
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self._folder = cache(lambda folder: storage.resolve(folder + "/"))
-
-    def key(self, location: str) -> str:
-        folder, slash, name = location.rpartition("/")
-        return f"{self._folder(folder if slash else '.')}/{name}"
-
-    def path(self, location: str) -> str:
-        """The key with no scheme or host, of which one store may have several that nothing here can match."""
-        return self.key(location).split("/", 3)[3]
-
-    def owned_prefixes(self, metadata: TableMetadata) -> tuple[str, ...]:
-        """What the keys of the files in the table's own folders start with."""
-        return tuple(self._storage.resolve(folder) + "/" for folder in table_folders(metadata))
-
-
-def sweep(storage: Storage, files: Mapping[str, int], folders: tuple[str, ...], now: TableMetadata, job: Job) -> str:
-    """Delete files, given with their sizes, and say what came of it. `now` is the table as it was last loaded."""
+    `now` is the table as it was last loaded.
+    """
+    files = {location: size for location, size in unneeded.items() if not verdict.user_of(location)}
 
     def until_cancelled() -> Iterator[str]:
         for location in files:
@@ -54,4 +44,6 @@ def sweep(storage: Storage, files: Mapping[str, int], folders: tuple[str, ...], 
         )
     size = sum(files.values()) - sum(files[location] for location in deleted.not_owned)
     left = f", and left {len(deleted.not_owned):,} outside the table's folders" if deleted.not_owned else ""
+    if shared := len(unneeded) - len(files):
+        left += f", and left {shared:,} that other tables may read"
     return f"deleted {count(deleted.files, 'file')} ({show_size(size)}){left}"

@@ -25,6 +25,7 @@ from reconciler.plan.definition.spec_guards import release_specs
 from reconciler.plan.definition.twins import dropped_table_blocks
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings, Hazard
+from reconciler.plan.ownership.guard import may_commit, may_create
 from reconciler.plan.questions import CatalogLimits, HoldsFiles
 from reconciler.steps.base import DefinitionStep
 from reconciler.steps.columns import AddColumn, DropColumn, RequireColumn
@@ -56,6 +57,7 @@ def plan_definition(declared: DeclaredTable, live: LiveTable | None, facts: Fact
         if declared.format == "iceberg":
             findings.add(*column_guards.ambiguous_name_blocks(result.definition.columns))
         findings.add(*limit_blocks(old, result.definition, facts[CatalogLimits()]))
+        findings.add(*may_commit(result, declared.policy, facts))
     if findings.blocked:
         return None, Findings(blocked=findings.blocked)
     steps = tuple(step for step in findings.steps if isinstance(step, DefinitionStep))
@@ -95,7 +97,9 @@ def _create(declared: DeclaredTable, facts: Facts, findings: Findings) -> LiveTa
     if declared.renamed_from:
         message = "the table is created empty: its renamed_from names no table of the catalog"
         findings.add(Hazard("rename-matched-nothing", message, declared.source.line_of("renamed_from")))
-    if declared.format == "iceberg" and location and facts[HoldsFiles(location)]:
+    if blocks := may_create(declared, facts):
+        findings.add(*blocks)
+    elif declared.format == "iceberg" and location and facts[HoldsFiles(location)]:
         message = (
             f"{location} already holds files, perhaps another environment's. Choose an empty folder or, if they are "
             "this table's, register it in the catalog first."

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from reconciler.model import locations
 from reconciler.model.units import some
 from reconciler.plan.findings import Block
-from reconciler.plan.folders import folder_blocks
 from reconciler.plan.hive.questions import FileLogs, Partition, Partitions, TableTraits
+from reconciler.plan.ownership.guard import may_empty_folders
 from reconciler.plan.questions import RealFolders
 from reconciler.plan.situation import Situation
 
@@ -43,7 +43,7 @@ def sharing_blocks(chosen: Sequence[Partition], situation: Situation) -> list[Bl
         return [Block("shared-location", message)]
     live = situation.live
     folders = locations.outermost([live.definition.location or "", *(each.home for each in chosen)])
-    return folder_blocks(live.name, folders, situation.policy.allow, situation.facts)
+    return may_empty_folders(live, folders, situation.policy, situation.facts).blocked
 
 
 def _parents(folder: str) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """When a table gets a step that removes orphan files, and what stops it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from heapq import nlargest
 from typing import Any
 
 from reconciler.model.policy import Policy
@@ -9,12 +11,11 @@ from reconciler.model.properties import number_property
 from reconciler.model.units import some
 from reconciler.plan.facts import Question
 from reconciler.plan.findings import Block, Findings
-from reconciler.plan.folders import folder_blocks
+from reconciler.plan.ownership.guard import Verdict, may_delete_orphans
 from reconciler.plan.retention.guards import gc_disabled, unreadable_metadata
 from reconciler.plan.situation import Situation
 from reconciler.steps.base import MaintenanceStep
 from reconciler.steps.retention import RemoveOrphans
-from reconciler.steps.table import RenameTable
 
 _LOG_LENGTH_PROPERTY = "write.metadata.previous-versions-max"
 _COMMITS_PER_STEP = 20
@@ -23,10 +24,8 @@ _COMMITS_PER_STEP = 20
 
 @dataclass(frozen=True, slots=True)
 class Orphans:
-    files: int = 0
-    size: int = 0
-    examples: tuple[str, ...] = ()
-    too_young: int = 0
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """By location."""
     unlisted: tuple[str, ...] = ()
     """Files of the current snapshot that the listing should hold, and does not."""
     misspelled: tuple[str, str] | None = None
@@ -55,9 +54,21 @@ def review(step: RemoveOrphans, situation: Situation) -> Findings:
     found = situation.facts[OrphansBefore(step.cutoff)]
     if blocks := _blocks(found, situation):
         return Findings().add(*blocks)
-    if not (found.files or _log_will_roll(found, situation)):
+    will_roll = _log_will_roll(found, situation)
+    if not (found.sizes or will_roll):
         return Findings()
-    return Findings().add(replace(step, files=found.files, size=found.size, examples=found.examples))
+    verdict = ownership_verdict(step, situation)
+    sizes = {location: size for location, size in found.sizes.items() if not verdict.user_of(location)}
+    if verdict.findings.blocked or not (sizes or will_roll):
+        return verdict.findings
+    largest = nlargest(2, sizes, key=lambda location: (sizes[location], location))
+    examples = tuple(location[len(step.location.rstrip("/")) + 1 :] for location in largest)
+    return verdict.findings.add(replace(step, files=len(sizes), size=sum(sizes.values()), examples=examples))
+
+
+def ownership_verdict(step: RemoveOrphans, situation: Situation) -> Verdict:
+    found = situation.facts[OrphansBefore(step.cutoff)]
+    return may_delete_orphans(situation.live, found.sizes, situation.policy, situation.facts)
 
 
 def _log_will_roll(found: Orphans, situation: Situation) -> bool:
@@ -85,9 +96,4 @@ def _blocks(found: Orphans, situation: Situation) -> list[Block]:
             "listing cannot be trusted. Restore what is missing, or check the permission to list."
         )
         return [Block("listing-incomplete", message)]
-    if not live.gc_enabled:
-        return [gc_disabled("retention.orphan_files")] if found.files else []
-    if not (found.files or found.too_young or _log_will_roll(found, situation)):
-        return []
-    name = next((step.old for step in situation.pending if isinstance(step, RenameTable)), live.name)
-    return folder_blocks(name, (live.definition.location or "",), situation.policy.allow, situation.facts)
+    return [gc_disabled("retention.orphan_files")] if found.sizes and not live.gc_enabled else []

@@ -1,7 +1,7 @@
 """When a table gets a step that expires snapshots, and what the step will free."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from reconciler.model.markers import MARKER_LIFETIME
@@ -10,6 +10,7 @@ from reconciler.model.properties import number_property
 from reconciler.model.units import show_duration
 from reconciler.plan.facts import Question
 from reconciler.plan.findings import Block, Findings
+from reconciler.plan.ownership.guard import may_delete_expired
 from reconciler.plan.questions import CatalogLimits
 from reconciler.plan.retention.expiry import Expiry, ExpiryLimits, first_expired, markers_to_repeat, select
 from reconciler.plan.retention.guards import gc_disabled, unreadable_metadata
@@ -24,8 +25,8 @@ _LONGEST_WRITE = timedelta(days=1)
 
 @dataclass(frozen=True, slots=True)
 class Freed:
-    files: int = 0
-    size: int = 0
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Of the files in the table's folders that no kept snapshot reaches, by location."""
     borrowed: int = 0
     """Files that nothing kept needs, and that stay because they lie outside the table's folders."""
     kept_specs: frozenset[int] = frozenset()
@@ -100,6 +101,10 @@ def review(step: ExpireSnapshots, situation: Situation) -> Findings:
     freed = facts[FreedBy(expiry.snapshots)]
     if freed.unreadable:
         return Findings().add(unreadable_metadata(freed.unreadable))
+    verdict = may_delete_expired(live, freed.sizes, situation.policy, facts)
+    if verdict.findings.blocked:
+        return verdict.findings
+    sizes = [size for location, size in freed.sizes.items() if not verdict.user_of(location)]
     unused = {spec.id for spec in live.specs} - {live.spec_id, *freed.kept_specs}
     removed = unused and unused & removable_specs(step, situation)
     abandoned = [
@@ -107,7 +112,7 @@ def review(step: ExpireSnapshots, situation: Situation) -> Findings:
         for each in timeline.unpublished()
         if not expiry.snapshots.isdisjoint(each.snapshots) and each.name not in map(str, expiry.refs)
     ]
-    return Findings().add(
+    return verdict.findings.add(
         *([publish_will_fail(step.label, abandoned)] if abandoned else ()),
         replace(
             step,
@@ -120,8 +125,8 @@ def review(step: ExpireSnapshots, situation: Situation) -> Findings:
                 if ref.max_snapshot_age and ref.max_snapshot_age != limits.max_snapshot_age and ref not in expiry.refs
             ),
             specs=tuple(str(spec) for spec in live.specs if spec.id in removed),
-            files=freed.files,
-            size=freed.size,
+            files=len(sizes),
+            size=sum(sizes),
             borrowed=freed.borrowed,
         ),
     )

@@ -1,0 +1,72 @@
+"""Records on each table which catalog it belongs to. This is a stored format: see docs/stored-formats.md.
+
+Properties travel with a table that is registered in a second catalog, so the copy still names the first.
+"""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Mapping
+
+from pyiceberg.table import Table
+
+from reconciler.errors import ReconcileError
+from reconciler.iceberg.catalog import Catalog
+from reconciler.model.names import TableName, show_table
+from reconciler.model.record import PREFIX, compact_json, read_record
+from reconciler.plan.ownership.questions import Origin
+
+ORIGIN = PREFIX + "origin"
+"""A hash of the catalog and the name under which we created a table."""
+CATALOG = PREFIX + "catalog"
+"""The first catalog in which we committed to a table. It is set once, and never changed."""
+
+
+def origin_hash(catalog: Catalog, name: TableName) -> str:
+    return _hash(catalog, show_table(name))
+
+
+def _hash(catalog: Catalog, name: str) -> str:
+    return hashlib.sha256(f"{catalog.address} {name}".encode()).hexdigest()[:16]
+
+
+def catalog_property(catalog: Catalog, name: TableName, properties: Mapping[str, str]) -> dict[str, str]:
+    """The property to commit to a table that has `properties`: none, if the table names its catalog already.
+
+    The namespace is marked too, so that the catalog is recognised if its address changes.
+    """
+    if CATALOG in properties:
+        return {}
+    mark = f"{CATALOG}.{catalog.fingerprint}"
+    if name[:-1] not in catalog.marked_namespaces:
+        with contextlib.suppress(ReconcileError):  # a role may be allowed to change tables, and not namespaces
+            if mark not in catalog.namespace_properties(name[:-1]) and catalog.keeps_namespace_properties:
+                catalog.update_namespace(name[:-1], {mark: "true"}, set())
+        catalog.marked_namespaces.add(name[:-1])
+    created = _was_created_here(catalog, name, properties)
+    stored = {"version": 1, "id": catalog.fingerprint, "environment": catalog.environment_name, "created": created}
+    return {CATALOG: compact_json(stored)}
+
+
+def table_origin(catalog: Catalog, table: Table) -> Origin:
+    name, here = table.name(), catalog.environment_name
+    if CATALOG not in table.properties:
+        return Origin(here, created_here=_was_created_here(catalog, name, table.properties))
+    try:
+        stored = json.loads(table.properties[CATALOG])
+        fingerprint, environment, created = stored["id"], stored["environment"], stored["created"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ReconcileError(f"the table property {CATALOG} is damaged: unset it") from error
+    # A restored dump of a catalog has its namespaces' marks too, but it is used as another environment.
+    if fingerprint == catalog.fingerprint or (
+        environment == here and f"{CATALOG}.{fingerprint}" in catalog.namespace_properties(name[:-1])
+    ):
+        return Origin(here, created_here=created)
+    return Origin(here, other_catalog=environment)
+
+
+def _was_created_here(catalog: Catalog, name: TableName, properties: Mapping[str, str]) -> bool:
+    """The hash holds the name, so during a rename the record's former name is tried too."""
+    record = read_record(properties)
+    names = [show_table(name), *([record.table] if record else [])]
+    return properties.get(ORIGIN) in [_hash(catalog, each) for each in names]

@@ -1,0 +1,1 @@
+"""Answers the ownership guard's questions about other tables, from every catalog that the project knows."""

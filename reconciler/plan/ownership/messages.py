@@ -1,0 +1,113 @@
+"""The blocks and hazards of the ownership guard."""
+
+from collections.abc import Sequence
+
+from reconciler.model.units import count, some
+from reconciler.plan.findings import Block, Hazard, waiver
+from reconciler.plan.ownership.questions import ForeignFile, Neighbour, Origin, Unreadable
+from reconciler.steps.compaction import compact_command
+
+
+def _with_folders(tables: Sequence[Neighbour]) -> str:
+    return some(list(dict.fromkeys(f"{each.label} ({each.folders[0]})" for each in tables)))
+
+
+def _with_reasons(unreadable: Sequence[Unreadable]) -> str:
+    return f"{some([each.label for each in unreadable])} could not be read ({unreadable[0].reason})"
+
+
+def location_is_root(root: str) -> Block:
+    return Block(
+        "location-is-root",
+        f"the table's folders include {root}, which is the root of a bucket, warehouse or namespace. Any file there "
+        "may be another table's, so nothing is deleted. Remove this table's files by hand.",
+    )
+
+
+def shared_location(tables: Sequence[Neighbour]) -> Block:
+    return Block(
+        "shared-location",
+        f"the table's folders overlap those of {_with_folders(tables)}. A file there may be that table's, so nothing "
+        "is deleted. Move the other table out or remove its catalog entry, or delete this table's files by hand.",
+    )
+
+
+def location_taken(tables: Sequence[Neighbour], line: int) -> Block:
+    return Block(
+        "shared-location",
+        f"the new table's folders would overlap those of {_with_folders(tables)}. Cleaning up or overwriting one of "
+        "the tables would then delete the other's files. Give the new table a `location` of its own.",
+        line,
+    )
+
+
+def metadata_in_use(tables: Sequence[Neighbour], setting: str) -> Block:
+    return Block(
+        "shared-location",
+        f"{some([each.label for each in tables])} is registered from one of this table's metadata files. Under "
+        f"{setting}, a commit can delete that file, which would make the copy unreadable. Remove the copy's catalog "
+        "entry, or set the property to false.",
+    )
+
+
+def foreign_metadata(files: Sequence[ForeignFile]) -> Block:
+    return Block(
+        "shared-location",
+        "the table's folders hold the metadata of another table, or of commits that this catalog has not seen: "
+        f"{some([each.location for each in files], 2)}. Another catalog may be using the files there, so nothing is "
+        "deleted. If no catalog points at that metadata, delete it by hand.",
+    )
+
+
+def unknown_commits(files: Sequence[ForeignFile]) -> Hazard:
+    return Hazard(
+        "unchecked-neighbours",
+        f"{some([each.location for each in files], 2)} is a commit that this catalog has not seen. It adds no "
+        "snapshot, so it is taken for a failed ALTER TABLE. If another catalog points at it, use `drop: keep_data`",
+    )
+
+
+def not_owned(location: str, origin: Origin) -> Block:
+    if origin.other_catalog is None:
+        why = f"No apply created the table here, and {location} lies outside the catalog's warehouse and namespaces"
+    else:
+        why = f"The table was first managed in another catalog, as environment {origin.other_catalog}"
+    return Block(
+        "files-not-owned",
+        f"no file is deleted, because the files may be another catalog's. {why}. If this is a copy that was "
+        "registered here, leave deleting to the original. If the folder is this table's alone, list this environment "
+        f"in the table's file:\n  owns_files: [{origin.environment}]",
+    )
+
+
+def files_borrowed(tables: Sequence[Neighbour]) -> Block:
+    first = tables[0]
+    command = "a rewrite of all its files" if first.where else f"`{compact_command(first.name, '--all')}`"
+    return Block(
+        "files-borrowed",
+        f"{some([each.label for each in tables])} reads files in this table's folders, so nothing there is deleted. "
+        f"Give that table its own copies with {command} and expire its snapshots, or drop it first.",
+    )
+
+
+def files_shared(users: Sequence[str]) -> Hazard:
+    """`users` has an entry for each file."""
+    return Hazard(
+        "files-shared",
+        f"this table no longer needs {count(len(users), 'file')} that stay in storage, because of "
+        f"{some(list(dict.fromkeys(users)), 2)}. Once that is gone, retention.orphan_files deletes them",
+    )
+
+
+def unverified_neighbours(unreadable: Sequence[Unreadable], allow: tuple[str, ...]) -> Block:
+    return Block(
+        "unverified-neighbours",
+        f"{_with_reasons(unreadable)}, and may use files in this table's folders, so nothing is deleted. Fix that. "
+        f"If you are sure that it uses no file here, add:{waiver('unverified-neighbours', allow)}",
+    )
+
+
+def unchecked_neighbours(unreadable: Sequence[Unreadable]) -> Hazard:
+    return Hazard(
+        "unchecked-neighbours", f"{_with_reasons(unreadable)}. Nothing suggests that it uses this table's files"
+    )

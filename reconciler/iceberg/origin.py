@@ -18,7 +18,7 @@ from reconciler.plan.ownership.questions import Origin
 
 ORIGIN = PREFIX + "origin"
 """A hash of the catalog and the name under which we created a table."""
-CATALOG = PREFIX + "catalog"
+CATALOG = ORIGIN + ".catalog"
 """The first catalog in which we committed to a table. It is set once, and never changed."""
 
 

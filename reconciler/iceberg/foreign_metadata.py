@@ -14,6 +14,7 @@ from pyiceberg.table.metadata import TableMetadata
 from reconciler.iceberg.catalog.metadata_file import Json, decode, read_metadata
 from reconciler.iceberg.origin import ORIGIN
 from reconciler.iceberg.reach import reach
+from reconciler.model.history import read_history
 from reconciler.plan.ownership.questions import FileUse, ForeignFile
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.spellings import Spellings
@@ -94,9 +95,14 @@ class _History:
             elif heads and not any(each is None or self.storage.size(each) for each in heads.values()):
                 continue  # nobody can read it, but its parent may still be in use
             else:
-                single = bool(parents) and parents[-1] in ours
-                yield file, ForeignFile(file.location, other_table=False, changes_no_rows=single and not adds_snapshot)
+                failed = not adds_snapshot and bool(parents) and parents[-1] in ours and not self._is_an_apply(document)
+                yield file, ForeignFile(file.location, other_table=False, like_a_failed_alter=failed)
             self._follow(file.location, document)
+
+    def _is_an_apply(self, document: Json) -> bool:
+        """Whether reconcile wrote the file, for another catalog, as when it adopts a registered copy."""
+        parent = self._read(document["metadata-log"][-1]["metadata-file"]) or document
+        return read_history(document.get("properties", {})) != read_history(parent.get("properties", {}))
 
     def _follow(self, location: str, document: Json | None) -> int:
         """Explain a file and all that came before it, reading one file for each full log. Returns the oldest's time."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -58,11 +58,16 @@ class _Bounds:
 
 
 def delete_files(
-    storage: Storage, files: Iterable[str], owner: Ownership, advance: Callable[[int], None] = lambda files: None
+    storage: Storage,
+    files: Iterable[str],
+    owner: Ownership,
+    advance: Callable[[int], None] = lambda files: None,
+    *,
+    etags: Mapping[str, str] | None = None,
 ) -> Deleted:
     """Delete those of `files` that lie in the owner's folders, and not behind a link that leads out of them.
 
-    One that is already gone counts as deleted.
+    One that is already gone counts as deleted. With `etags`, a store that can do so leaves a file that has changed.
     """
     if not owner.gc_enabled:
         raise ReconcileError("gc.enabled is false, so no file of this table may be deleted")
@@ -77,7 +82,7 @@ def delete_files(
             else:
                 result.not_owned.append(location)
         for store, doomed in owned.items():
-            failed = store.delete(doomed)
+            failed = store.delete_unchanged(doomed, etags) if etags else store.delete(doomed)
             result.failed |= failed
             result.files += sum(location not in failed for location in doomed)
             advance(len(doomed))

@@ -59,7 +59,7 @@ def test_foreign_tables_keep_the_files_of_their_rows(foreign, stage):
     scene = stage()  # for its clock
     scene.now = NOW + timedelta(days=9)
     for name in FOREIGN_ROWS:
-        declaration = {"table": f"foreign.{name}", "definition": "external"}
+        declaration = {"table": f"foreign.{name}", "definition": "external", "owns_files": "test"}
         foreign.declare(declaration | {"retention": {"snapshots": "7d", "orphan_files": "3d"}}, f"{name}.yaml")
 
     def needed():

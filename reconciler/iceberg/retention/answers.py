@@ -23,8 +23,8 @@ def answer(catalog: Catalog, table: Table, question: Question[Any]) -> Any:
             return specs.specs_replaced_before(catalog.storage(table), table, time)
         case FreedBy(expired):
             return snapshots.freed_by(catalog.storage(table), table.metadata, expired)
-        case OrphansBefore(cutoff):
-            return orphans.find(catalog, table, cutoff)
+        case OrphansBefore():
+            return orphans.find(catalog, table, question)
         case ExpiredRows(cutoff):
             from reconciler.iceberg.retention.census import take_census
 

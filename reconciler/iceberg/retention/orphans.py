@@ -1,9 +1,9 @@
 """Finds and removes orphan files: load, list, load again, and keep what either load reaches."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
 from urllib.parse import unquote
 
 from pyiceberg.table import Table
@@ -17,6 +17,7 @@ from reconciler.iceberg.manifests.entries import scan
 from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.manifests.schemas import PATH
 from reconciler.iceberg.reach import manifests_of, metadata_files, statistics_files
+from reconciler.iceberg.retention.pending import pending_files
 from reconciler.iceberg.retention.sweep import sweep
 from reconciler.job import Job
 from reconciler.model.properties import SWEPT_FOLDERS
@@ -73,10 +74,10 @@ class _Survey:
         return [file for key, file in self.old.items() if key not in self.reached and key not in logged]
 
 
-def find(catalog: Catalog, table: Table, cutoff: datetime) -> Orphans:
+def find(catalog: Catalog, table: Table, question: OrphansBefore) -> Orphans:
     for _ in range(_ATTEMPTS):
         try:
-            return _find(catalog, table, millis(cutoff))
+            return _find(catalog, table, millis(question.cutoff), millis(question.cutoff + question.keep))
         except Conflict:
             raise
         except ReconcileError as error:
@@ -86,14 +87,14 @@ def find(catalog: Catalog, table: Table, cutoff: datetime) -> Orphans:
     return Orphans(unreadable=reason)
 
 
-def _find(catalog: Catalog, table: Table, cutoff: int) -> Orphans:
+def _find(catalog: Catalog, table: Table, cutoff: int, now: int) -> Orphans:
     storage = catalog.storage(table)
     survey = _Survey(storage, table.location().rstrip("/"), Spellings(storage))
     survey.add_snapshots(filter(None, [table.current_snapshot()]))
     unlisted = set(survey.reached)
     survey.add(table)
 
-    unmatched, young = set(survey.reached), set()
+    unmatched, young = set(survey.reached), {}
 
     def is_candidate(location: str) -> bool:
         key = survey.spellings.key(location)
@@ -106,15 +107,21 @@ def _find(catalog: Catalog, table: Table, cutoff: int) -> Orphans:
             if file.modified_ms < cutoff:
                 survey.old[key] = file
             else:
-                young.add(key)
+                young[key] = file
 
     later = reload(catalog, table)
     survey.add(later)
+    unreached = [file for key, file in (survey.old | young).items() if key not in survey.reached]
+    pending = pending_files(storage, later, unreached, now)
+    waiting = {survey.spellings.key(location): reason for location, reason in pending.items()}
+    spared = Counter(waiting[key] for key in waiting.keys() & survey.old.keys() - survey.reached)
+    survey.reached.update(waiting)
     found, logged = survey.orphans(table, later), survey.logged(later)
     listed_folders = tuple(storage.resolve(folder) + "/" for folder in survey.folders)
-    unmatched |= set(logged) - young - survey.old.keys()
+    unmatched |= set(logged) - young.keys() - survey.old.keys()
     return Orphans(
         sizes={file.location: file.size for file in found},
+        spared=spared,
         unlisted=tuple(sorted(key for key in unlisted & unmatched if key.startswith(listed_folders))),
         misspelled=_misspelled(found, unmatched),
         log_length=len(later.metadata.metadata_log),
@@ -135,7 +142,7 @@ def _misspelled(orphans: list[StoredFile], unmatched: set[str]) -> tuple[str, st
 
 def run(catalog: Catalog, step: RemoveOrphans, situation: Situation, job: Job) -> Done:
     table: Table = situation.live.handle
-    survey: _Survey = situation.facts[OrphansBefore(step.cutoff)].handle
+    survey: _Survey = situation.facts[OrphansBefore(step.cutoff, step.keep)].handle
     # The history is written first, because its commit can push one more metadata file out of the log.
     if table.metadata.format_version <= catalog.limits.max_format_version:
         commit(catalog, table, lambda current: Attempt(), job.stamp, [step.summary])

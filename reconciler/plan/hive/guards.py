@@ -25,8 +25,9 @@ def why_files_are_untracked(situation: Situation) -> str | None:
 
 
 def sharing_blocks(chosen: Sequence[Partition], situation: Situation) -> list[Block]:
-    everyone = situation.facts[Partitions()]
-    homes = tuple(each.home for each in everyone)
+    """`chosen` may hold partitions whose entry a killed row expiry has dropped already."""
+    everyone = {*chosen, *situation.facts[Partitions()]}
+    homes = tuple(sorted(home for _, home in {(each.values, each.home) for each in everyone}))
     real = dict(zip(homes, situation.facts[RealFolders(homes)], strict=True))
     occupied = Counter(real[home] for home in homes)
     above = {parent for folder in occupied for parent in _parents(folder)}

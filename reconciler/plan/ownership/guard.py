@@ -64,11 +64,9 @@ def may_empty_folders(
     """
     if block := _neighbour_block(folders, facts):
         return Findings().add(block)
-    foreign = facts[ForeignMetadata(folders)]
-    if users := [each for each in foreign if not each.changes_no_rows]:
-        return Findings().add(messages.foreign_metadata(users))
-    findings = _check_owner_and_borrowers(live, folders, permissions, facts)
-    return findings.add(messages.unknown_commits(foreign)) if foreign and not findings.blocked else findings
+    if foreign := [each for each in facts[ForeignMetadata(folders)] if not each.like_a_failed_alter]:
+        return Findings().add(messages.foreign_metadata(foreign))
+    return _check_owner_and_borrowers(live, folders, permissions, facts)
 
 
 def may_delete_orphans(live: LiveTable, files: Iterable[str], permissions: Permissions, facts: Facts) -> Verdict:

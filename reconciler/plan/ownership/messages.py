@@ -59,14 +59,6 @@ def foreign_metadata(files: Sequence[ForeignFile]) -> Block:
     )
 
 
-def unknown_commits(files: Sequence[ForeignFile]) -> Hazard:
-    return Hazard(
-        "unchecked-neighbours",
-        f"{some([each.location for each in files], 2)} is a commit that this catalog has not seen. It adds no "
-        "snapshot, so it is taken for a failed ALTER TABLE. If another catalog points at it, use `drop: keep_data`",
-    )
-
-
 def not_owned(location: str, origin: Origin) -> Block:
     if origin.other_catalog is None:
         why = f"No apply created the table here, and {location} lies outside the catalog's warehouse and namespaces"

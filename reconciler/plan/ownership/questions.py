@@ -119,8 +119,8 @@ class ForeignFile:
     location: str
     other_table: bool = True
     """It has another uuid or another format. Otherwise it carries on this table's history."""
-    changes_no_rows: bool = False
-    """It is a single commit that added no snapshot, as a failed ALTER TABLE leaves behind."""
+    like_a_failed_alter: bool = False
+    """It is a single commit of another engine that added no snapshot, as a failed ALTER TABLE leaves behind."""
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from heapq import nlargest
 from typing import Any
 
 from reconciler.model.policy import Policy
 from reconciler.model.properties import number_property
-from reconciler.model.units import some
+from reconciler.model.units import count, some
 from reconciler.plan.facts import Question
-from reconciler.plan.findings import Block, Findings
+from reconciler.plan.findings import Block, Findings, Hazard
 from reconciler.plan.ownership.guard import Verdict, may_delete_orphans
 from reconciler.plan.retention.guards import gc_disabled, unreadable_metadata
 from reconciler.plan.situation import Situation
@@ -26,6 +26,8 @@ _COMMITS_PER_STEP = 20
 class Orphans:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """By location."""
+    spared: Mapping[str, int] = field(default_factory=dict)
+    """How many old, unreferenced files stay for each reason, such as a stopped stream that may yet commit them."""
     unlisted: tuple[str, ...] = ()
     """Files of the current snapshot that the listing should hold, and does not."""
     misspelled: tuple[str, str] | None = None
@@ -40,6 +42,7 @@ class Orphans:
 @dataclass(frozen=True)
 class OrphansBefore(Question[Orphans]):
     cutoff: datetime
+    keep: timedelta
 
 
 def request(policy: Policy, now: datetime) -> RemoveOrphans | None:
@@ -51,23 +54,29 @@ def request(policy: Policy, now: datetime) -> RemoveOrphans | None:
 def review(step: RemoveOrphans, situation: Situation) -> Findings:
     cutoff = min(step.cutoff, situation.now - step.keep)
     step = replace(step, cutoff=cutoff, location=situation.live.definition.location or "")
-    found = situation.facts[OrphansBefore(step.cutoff)]
+    found = situation.facts[OrphansBefore(step.cutoff, step.keep)]
     if blocks := _blocks(found, situation):
         return Findings().add(*blocks)
+    findings = Findings().add(
+        *(
+            Hazard("files-spared", f"{count(n, 'unreferenced file')} will stay: {why}")
+            for why, n in found.spared.items()
+        )
+    )
     will_roll = _log_will_roll(found, situation)
     if not (found.sizes or will_roll):
-        return Findings()
+        return findings
     verdict = ownership_verdict(step, situation)
     sizes = {location: size for location, size in found.sizes.items() if not verdict.user_of(location)}
-    if verdict.findings.blocked or not (sizes or will_roll):
-        return verdict.findings
+    if findings.extend(verdict.findings).blocked or not (sizes or will_roll):
+        return findings
     largest = nlargest(2, sizes, key=lambda location: (sizes[location], location))
     examples = tuple(location[len(step.location.rstrip("/")) + 1 :] for location in largest)
-    return verdict.findings.add(replace(step, files=len(sizes), size=sum(sizes.values()), examples=examples))
+    return findings.add(replace(step, files=len(sizes), size=sum(sizes.values()), examples=examples))
 
 
 def ownership_verdict(step: RemoveOrphans, situation: Situation) -> Verdict:
-    found = situation.facts[OrphansBefore(step.cutoff)]
+    found = situation.facts[OrphansBefore(step.cutoff, step.keep)]
     return may_delete_orphans(situation.live, found.sizes, situation.policy, situation.facts)
 
 

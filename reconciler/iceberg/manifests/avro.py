@@ -7,6 +7,7 @@ starts and ends, which is what lets us copy one byte for byte.
 import bz2
 import json
 import os
+import struct
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ Schema = Any
 
 _MAGIC = b"Obj\x01"
 _SYNC_LENGTH = 16
+_COMPLEX = ("record", "array", "map", "enum", "fixed")
 _Decoder = type(new_decoder(b"\0"))  # the compiled one: calling its methods unbound spares a lookup for each value
 _PRIMITIVES: dict[str, Reader] = {
     "null": lambda decoder: None,
@@ -30,7 +32,8 @@ _PRIMITIVES: dict[str, Reader] = {
     "int": _Decoder.read_int,
     "long": _Decoder.read_int,
     "float": _Decoder.read_float,
-    "double": _Decoder.read_double,
+    # The compiled decoder's `read_double` returns a 32-bit float, which turns 0.1 into 0.10000000149.
+    "double": lambda decoder: struct.unpack("<d", decoder.read(8))[0],
     "bytes": _Decoder.read_bytes,
     "string": _Decoder.read_utf8,
 }
@@ -49,12 +52,13 @@ def decoding(location: str, tolerant: bool = False) -> Iterator[None]:
     """If `tolerant`, damage only ends the block."""
     try:
         yield
-    except (EOFError, ValueError, LookupError, OverflowError, zlib.error) as error:
+    except (EOFError, ValueError, LookupError, OverflowError, struct.error, zlib.error) as error:
         if not tolerant:
             raise ReconcileError(f"{location} is damaged or encrypted ({error}): restore it from a backup") from error
 
 
-def open_container(content: bytes) -> Container:
+def open_container(content: bytes, *, header_only: bool = False) -> Container:
+    """Split an Avro file into its schema and blocks. With `header_only`, `content` may be just the file's start."""
     if not content.startswith(_MAGIC):
         raise ValueError("not an Avro file")
     decoder = new_decoder(content)
@@ -74,7 +78,7 @@ def open_container(content: bytes) -> Container:
             header[key] = take(decoder.read_int())
     sync = take(_SYNC_LENGTH)
     blocks = []
-    while decoder.tell() < len(content):
+    while not header_only and decoder.tell() < len(content):
         blocks.append((decoder.read_int(), take(decoder.read_int())))
         if take(_SYNC_LENGTH) != sync:
             raise ValueError("a block does not end with the file's marker")
@@ -129,7 +133,7 @@ def encode_container(schema: Schema, header: Mapping[str, str], blocks: Iterable
 
 
 def parse_schema(text: bytes) -> Schema:
-    """With each reference to a named type replaced by its definition."""
+    """Parse a schema, replacing references to named types by their definitions, and `{"type": "int"}` by `"int"`."""
     named: dict[str, Schema] = {}
 
     def resolve(schema: Schema) -> Schema:
@@ -137,6 +141,8 @@ def parse_schema(text: bytes) -> Schema:
             return [resolve(branch) for branch in schema]
         if isinstance(schema, str):
             return schema if schema in _PRIMITIVES else named[schema.rpartition(".")[2]]
+        if schema["type"] not in _COMPLEX and not (isinstance(schema["type"], str) and "logicalType" in schema):
+            return resolve(schema["type"])
         if "fields" in schema:
             schema["fields"] = [{**field, "type": resolve(field["type"])} for field in schema["fields"]]
         for key in schema.keys() & {"items", "values"}:
@@ -148,14 +154,27 @@ def parse_schema(text: bytes) -> Schema:
     return resolve(json.loads(text))
 
 
+def without_null(schema: Schema) -> Schema:
+    """The type inside an optional one. BigQuery and DuckDB make every field optional, even the required ones."""
+    return next((branch for branch in schema if branch != "null"), "null") if isinstance(schema, list) else schema
+
+
 def field_type(record: Schema, field_id: int) -> Schema:
-    return {field.get("field-id"): field["type"] for field in record["fields"]}[field_id]
+    """The type of a record's field when it is not null."""
+    return without_null({field.get("field-id"): field["type"] for field in record["fields"]}[field_id])
+
+
+def _or_null(schema: Schema, read: Reader) -> Reader:
+    """Extend a reader of `without_null(schema)` to the whole of `schema`."""
+    if not isinstance(schema, list):
+        return read
+    return lambda decoder: None if schema[decoder.read_int()] == "null" else read(decoder)
 
 
 def record_reader(
     record: Schema, wanted: Collection[int] | None = None, special: Mapping[int, Reader] | None = None
 ) -> Reader:
-    """Reads a record into a dict by field id. `special` holds readers that replace those of some fields."""
+    """Reads a record into a dict by field id. `special` holds readers for the non-null values of some fields."""
     special = special or {}
     fields = []
     for position, field in enumerate(record["fields"]):
@@ -163,8 +182,9 @@ def record_reader(
         keep = wanted is None or key in wanted
         # Nearly every union is an optional field, and reading its branch here saves a call for each.
         type_ = field["type"]
-        optional = key not in special and isinstance(type_, list) and len(type_) == 2 and type_[0] == "null"
-        fields.append((key, optional, special.get(key) or reader(type_[1] if optional else type_, keep)))
+        optional = isinstance(type_, list) and len(type_) == 2 and type_[0] == "null"
+        type_ = type_[1] if optional else type_
+        fields.append((key, optional, _or_null(type_, special[key]) if key in special else reader(type_, keep)))
 
     def read_record(decoder: BinaryDecoder) -> dict[int, Any]:
         row = {}
@@ -188,7 +208,8 @@ def reader(schema: Schema, keep: bool = True) -> Reader:
         case "array":
             return _array_reader(schema["items"], keep)
         case "map":
-            return _array_reader({"type": "record", "fields": [{"type": "string"}, {"type": schema["values"]}]}, keep)
+            pair = [{"name": "key", "type": "string"}, {"name": "value", "type": schema["values"]}]
+            return _array_reader({"type": "record", "fields": pair}, keep)
         case "enum":
             return _PRIMITIVES["int"]
         case "fixed":
@@ -238,6 +259,10 @@ def _array_reader(items: Schema, keep: bool) -> Reader:
                 found.append(read(decoder))
         return found
 
+    record = without_null(items)
+    fields = record.get("fields", ()) if isinstance(record, dict) else ()
+    if [field["name"] for field in fields] == ["key", "value"]:
+        return lambda decoder: dict(each.values() for each in elements(decoder) if each)
     return elements
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -63,11 +64,13 @@ class Manifest:
 
 def _partition_value_reader(schema: avro.Schema) -> avro.Reader:
     read = avro.reader(schema)
-    type_ = next((branch for branch in schema if branch != "null"), "null") if isinstance(schema, list) else schema
+    type_ = avro.without_null(schema)
     if type_ in ("float", "double"):
         return lambda decoder: None if (value := read(decoder)) is None else partition_float(value)
     if isinstance(type_, dict) and type_.get("logicalType") == "decimal":
         return lambda decoder: None if (value := read(decoder)) is None else int.from_bytes(value, signed=True)
+    if isinstance(type_, dict) and (type_["type"], type_.get("logicalType")) == ("string", "uuid"):
+        return lambda decoder: None if (value := read(decoder)) is None else uuid.UUID(value).bytes
     return read
 
 
@@ -114,7 +117,12 @@ def _live(container: avro.Container, read: avro.Reader) -> Iterator[tuple[bytes,
         decoder = new_decoder(block)
         rows = [read(decoder) for _ in range(count)]
         avro.check_consumed(decoder, block)
-        yield compressed, [row for row in rows if row[ids.STATUS] != ids.DELETED]
+        live = [row for row in rows if row[ids.STATUS] != ids.DELETED]
+        for row in live:
+            file = row[ids.DATA_FILE]
+            if not file or None in (row[ids.STATUS], file[ids.PATH], file[ids.FORMAT], file[ids.ROWS], file[ids.SIZE]):
+                raise ValueError("an entry lacks its status, or its file's path, format, row count or size")
+        yield compressed, live
 
 
 def _open(content: bytes, listed: Listed) -> avro.Container:
@@ -170,12 +178,15 @@ def decode_manifest(content: bytes, listed: Listed, spec: PartitionSpec) -> Mani
         if sequence is None:
             raise ValueError("an existing file has no sequence number")
         content = _CONTENTS[fields.get(ids.CONTENT) or 0]
+        partition = fields[ids.PARTITION] or ()  # BigQuery writes null for an unpartitioned table
+        if len(partition) != len(spec.fields):
+            raise ValueError("a file has no partition value")
         file = DataFile(
             fields[ids.PATH],
             fields[ids.SIZE],
             fields[ids.ROWS],
             listed.partition_spec_id,
-            partitions.setdefault(fields[ids.PARTITION], fields[ids.PARTITION]),
+            partitions.setdefault(partition, partition),
             sequence,
             sys.intern(fields[ids.FORMAT].upper()),
             content,

@@ -1,14 +1,14 @@
 """The live files of a snapshot."""
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
 from pyiceberg.table import Table
 
-from reconciler.errors import Conflict
+from reconciler.errors import Conflict, ReconcileError
 from reconciler.iceberg.manifests import schemas as ids
 from reconciler.iceberg.manifests.entries import Manifest, decode_manifest, scan, spec_of
 from reconciler.iceberg.manifests.fetch import fetch, read_in_order
@@ -55,6 +55,12 @@ def load_manifests(
 ) -> Manifests:
     """Those of `listed` that hold live files, in order."""
     wanted = [each for each in listed if not each.is_empty]
+    if len({each.manifest_path for each in wanted}) < len(wanted):
+        path = Counter(each.manifest_path for each in wanted).most_common(1)[0][0]
+        raise ReconcileError(
+            f"the table lists the manifest {path} more than once, so readers may count its rows more than once. "
+            "Roll the table back to the snapshot before the commit that repeated it"
+        )
     found = {each: manifest for each in wanted if (manifest := (known or {}).get(each) or _cache.get(each))}
     missing = [each for each in wanted if each not in found]
     for each, (_, content) in zip(missing, fetch(storage, (each.manifest_path for each in missing)), strict=True):

@@ -71,7 +71,7 @@ class ManifestWriter:
     def carry(self, listed: Listed, manifest: Manifest, removed: Set[str]) -> None:
         """Copy a manifest's files, marking those in `removed` as deleted."""
         layout, prefix = manifest.layout, b""
-        if self.metadata.format_version > 1 and listed.sequence_number == 0:
+        if self.metadata.format_version > 1:
             fields = (record := json.loads(layout))["fields"]
             if all(each.get("field-id") != schemas.CONTENT for each in fields):  # written under format 1
                 layout, prefix = json.dumps(record | {"fields": [schemas.CONTENT_FIELD, *fields]}), avro.encode_long(0)

@@ -1,9 +1,9 @@
-"""Counts expired rows, reading only the files that partition values and statistics leave in doubt."""
+"""Counts expired rows, reading only the files that may hold some and whose partition value is no proof."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyiceberg.table import Table
 
@@ -13,7 +13,8 @@ from reconciler.iceberg.manifests import schemas as ids
 from reconciler.iceberg.manifests.entries import scan
 from reconciler.iceberg.neighbours import table_folders
 from reconciler.model.files import Content, DataFile, Inventory
-from reconciler.plan.compaction.selection import unreadable
+from reconciler.plan.compaction.selection import listed_twice, unreadable
+from reconciler.plan.compaction.wording import why_not_repeated
 from reconciler.plan.deletes import DeleteIndex
 from reconciler.plan.retention.guards import is_mass_expiry
 from reconciler.plan.retention.proof import Bounds, Cutoff, Expired
@@ -35,45 +36,91 @@ def is_kept(cutoff: Cutoff, values: Any) -> Any:
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if cutoff.limit is None:
-        old = [value for value in compute.unique(values).to_pylist() if cutoff.is_old(value)]
+        if pa.types.is_string(values.type):  # as bytes, because a stored string need not be UTF-8
+            values = values.view(pa.binary())
+        old = [value for value in compute.unique(values).to_pylist() if cutoff.is_old(_as_text(value))]
         return compute.invert(compute.is_in(values, pa.array(old, values.type)))
     numbers = values.cast(pa.int32()) if pa.types.is_date32(values.type) else values
     limit = max(cutoff.limit, -(2**63))
     return compute.greater_equal(numbers.cast(pa.int64()), limit).fill_null(True)
 
 
+def _as_text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
 def _verdicts(storage: Storage, table: Table, inventory: Inventory, cutoff: Cutoff) -> list[Expired]:
     specs = {spec.spec_id: read_spec(spec, {}) for spec in table.metadata.partition_specs}
     by_partition = cache(lambda spec_id, partition: cutoff.by_partition(specs[spec_id], partition))
     verdicts = [by_partition(file.spec_id, file.partition) for file in inventory.data]
-    doubtful = {file.path for file, each in zip(inventory.data, verdicts, strict=True) if each is Expired.UNKNOWN}
-    manifests = [listed for listed, each in (inventory.handle or {}).items() if not doubtful.isdisjoint(each.paths)]
-    by_statistics = {}
+    open_ = {file.path: each for file, each in zip(inventory.data, verdicts, strict=True) if each is not Expired.NONE}
+    manifests = [listed for listed, each in (inventory.handle or {}).items() if not open_.keys().isdisjoint(each.paths)]
+    revised = {}
     for _, row in scan(storage, manifests, counts=True):
-        if row[ids.PATH] in doubtful:
+        if verdict := open_.get(path := row[ids.PATH]):
             kinds = ids.LOWER_BOUNDS, ids.UPPER_BOUNDS, ids.NULL_COUNTS, ids.VALUE_COUNTS
             bounds = Bounds(*((row.get(kind) or {}).get(cutoff.column_id) for kind in kinds))
-            by_statistics[row[ids.PATH]] = cutoff.by_statistics(bounds, row[ids.ROWS])
-    return [by_statistics.get(file.path, each) for file, each in zip(inventory.data, verdicts, strict=True)]
+            if verdict is Expired.UNKNOWN:
+                revised[path] = cutoff.by_statistics(bounds, row[ids.ROWS])
+            elif cutoff.contradicts(bounds):
+                revised[path] = Expired.UNKNOWN
+    return [revised.get(file.path, each) for file, each in zip(inventory.data, verdicts, strict=True)]
+
+
+class _Tally(NamedTuple):
+    """What reading a file's column showed, with deletes applied."""
+
+    file: DataFile
+    verdict: Expired
+    live: int
+    expired: int
+    nulls: int
+
+    @property
+    def goes_whole(self) -> bool:
+        deleted_too = self.verdict in (Expired.ALL, Expired.PROBABLY_ALL)
+        return self.expired == (self.live if deleted_too else self.file.rows or None)
 
 
 def _read(
-    storage: Storage, table: Table, inventory: Inventory, cutoff: Cutoff, files: list[DataFile]
-) -> Iterator[tuple[DataFile, int, int]]:
-    """Each file with its rows and its expired rows, deletes applied."""
+    storage: Storage, table: Table, inventory: Inventory, cutoff: Cutoff, files: list[tuple[DataFile, Expired]]
+) -> list[_Tally]:
     if not files:
-        return
+        return []
+    from reconciler.iceberg.rewrite.reader import Damaged
     from reconciler.iceberg.rewrite.source import SnapshotRows
 
     source = SnapshotRows(storage, table, inventory)
 
-    def tally(file: DataFile) -> tuple[DataFile, int, int]:
-        masks: Iterable[Any] = map(partial(is_kept, cutoff), source.column([file], cutoff.column_id))
-        counts = [(len(mask), mask.false_count) for mask in masks]
-        return file, sum(rows for rows, _ in counts), sum(old for _, old in counts)
+    def tally(file: DataFile, verdict: Expired) -> _Tally:
+        live = expired = nulls = 0
+        try:
+            for values in source.column([file], cutoff.column_id):
+                live, nulls = live + len(values), nulls + values.null_count
+                expired += is_kept(cutoff, values).false_count
+        except Damaged as error:
+            # A file that a lifecycle rule has already deleted has no row left to lose, and only breaks queries.
+            if verdict is Expired.PROBABLY_ALL and error.is_missing and error.paths == {file.path}:
+                return _Tally(file, verdict, file.rows, file.rows, 0)
+            raise
+        return _Tally(file, verdict, live, expired, nulls)
 
     with workers(_READERS) as pool:
-        yield from pool.map(tally, files)
+        return list(pool.map(tally, *zip(*files, strict=True)))
+
+
+def _refusals(storage: Storage, table: Table, inventory: Inventory, tallies: list[_Tally]) -> dict[str, str]:
+    """For each file that must not be rewritten, why. A column that reads as all NULL may hide expired rows."""
+    suspects = [each for each in tallies if not each.goes_whole and (each.expired or each.nulls == each.live > 0)]
+    if not suspects:
+        return {}
+    from reconciler.iceberg.rewrite.matching import TableColumns
+    from reconciler.iceberg.rewrite.preflight import mismatches
+
+    reasons = mismatches(storage, TableColumns(table), [each.file for each in suspects])
+    repeated = listed_twice(inventory.data) & {each.file.path for each in suspects if each.expired}
+    refusals = {path: f"One is {path}: {reason}" for path, reason in reasons.items()}
+    return refusals | {path: why_not_repeated(path) for path in sorted(repeated)}
 
 
 @dataclass(slots=True)
@@ -81,12 +128,12 @@ class _Sorted:
     """A table's files, by what the metadata alone says of them."""
 
     proved: list[DataFile] = field(default_factory=list)
-    """Every row has expired."""
-    to_read: list[DataFile] = field(default_factory=list)
+    """Every row has expired, and the file will not be read."""
+    to_read: list[tuple[DataFile, Expired]] = field(default_factory=list)
     """Which rows have expired, or how many are live, is known only from reading."""
     counted: list[tuple[DataFile, Expired]] = field(default_factory=list)
     """The metadata says how many rows are live, or is all that can be read."""
-    uncounted: list[DataFile] = field(default_factory=list)
+    uncounted: list[tuple[DataFile, Expired]] = field(default_factory=list)
     """No row has expired, and only reading would say how many are live."""
     reasons: list[str] = field(default_factory=list)
     """Why some files that may hold expired rows cannot be read."""
@@ -99,17 +146,13 @@ def _sort_files(files: Iterable[tuple[DataFile, Expired]], index: DeleteIndex | 
         reason = unreadable(file, deletes)
         # Positions can be counted from metadata, unless two files may name the same one.
         countable = not deletes or (len(deletes) == 1 and deletes[0].content is Content.POSITION_DELETES)
-        if verdict is Expired.ALL:
-            found.proved.append(file)
-        if reason:
+        in_doubt = verdict in (Expired.UNKNOWN, Expired.PROBABLY_ALL)
+        if reason or (countable and not in_doubt):
             found.counted.append((file, verdict))
-            found.reasons += [reason] if verdict is Expired.UNKNOWN else []
-        elif verdict is Expired.UNKNOWN or (verdict is Expired.ALL and not countable):
-            found.to_read.append(file)
-        elif countable:
-            found.counted.append((file, verdict))
+            found.proved += [file] if verdict is Expired.ALL else []
+            found.reasons += [reason] if reason and in_doubt else []
         else:
-            found.uncounted.append(file)
+            (found.uncounted if verdict is Expired.NONE else found.to_read).append((file, verdict))
     return found
 
 
@@ -128,18 +171,29 @@ def take_census(storage: Storage, table: Table, cutoff: Cutoff) -> Census:
     for file, verdict in files.counted:
         left = live_by_metadata(file)
         rows, total = rows + (left if verdict is Expired.ALL else 0), total + left
-    proved = {file.path for file in files.proved}
     dropped, rewritten = list(files.proved), list[DataFile]()
-    for file, left, old in read(files.to_read):
-        rows, total = rows + old, total + left
-        if old and file.path not in proved:
-            (dropped if old == file.rows else rewritten).append(file)
+    tallies = read(files.to_read)
+    refused = _refusals(storage, table, inventory, tallies)
+    for each in tallies:
+        total += each.live
+        if each.goes_whole or (each.expired and each.file.path not in refused):
+            rows += each.expired
+            (dropped if each.goes_whole else rewritten).append(each.file)
     if is_mass_expiry(rows, total):  # only then can the exact total change what the guard says
-        total += sum(left for _, left, _ in read(files.uncounted))
+        total += sum(each.live for each in read(files.uncounted))
     else:
-        total += sum(map(live_by_metadata, files.uncounted))
+        total += sum(live_by_metadata(file) for file, _ in files.uncounted)
 
     spellings = Spellings(storage)
     own = spellings.prefixes(table_folders(table.metadata))
     borrowed = sum(not spellings.key(file.path).startswith(own) for file in (*dropped, *rewritten))
-    return Census(inventory, rows, total, tuple(dropped), tuple(rewritten), tuple(files.reasons), borrowed)
+    return Census(
+        inventory,
+        rows,
+        total,
+        tuple(dropped),
+        tuple(rewritten),
+        tuple(files.reasons),
+        borrowed,
+        tuple(refused.values()),
+    )

@@ -1,16 +1,16 @@
 """Turns what a file holds into the table's columns: by field id, never by name or position."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 from pyiceberg import types
-from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
 from reconciler.errors import ReconcileError
+from reconciler.iceberg.rewrite.timestamps import INT96, from_int96
 
 _FIELD_ID = b"PARQUET:field_id"
 _PRIMITIVES: dict[type, pa.DataType] = {
@@ -61,13 +61,6 @@ def arrow_type(type_: IcebergType) -> pa.DataType:
     return _PRIMITIVES[type(type_)]
 
 
-def mapped_names(mapping: Sequence[MappedField]) -> Iterator[tuple[int, Sequence[str]]]:
-    for field in mapping:
-        if field.field_id is not None:
-            yield field.field_id, field.names
-        yield from mapped_names(field.fields)
-
-
 def route(fields: Sequence[NestedField], field_id: int) -> tuple[NestedField, ...]:
     """The structs that lead to a field, and the field. Empty if it is not there, or lies in a list or map."""
     for field in fields:
@@ -92,6 +85,8 @@ class Projection:
     """The name mapping, for a file without field ids."""
     constants: Mapping[int, Any]
     """The values of the file's identity partitions, as stored."""
+    raw_int96: bool = False
+    """INT96 timestamps come as their 12 bytes."""
 
     def find(self, stored: Sequence[pa.Field], field: NestedField) -> int | None:
         if self.names is None:
@@ -120,6 +115,25 @@ class Projection:
             for field, at in zip(fields, places, strict=True)
         ]
 
+    def stored_leaf(self, batch: pa.RecordBatch, path: Sequence[NestedField]) -> pa.Array:
+        """The values at the end of a `route`, as decoded, without rebuilding the structs around them."""
+        stored, arrays = list(batch.schema), batch.columns
+        for field in path:
+            at = self.find(stored, field)
+            if at is None or pa.types.is_null(arrays[at].type):
+                break
+            if field is path[-1]:
+                return self._primitive(arrays[at], arrow_type(field.field_type), field)
+            stored, arrays = list(arrays[at].type), arrays[at].flatten()
+        # The file lacks the column, so it holds a partition value, a default or NULL.
+        columns = self.columns(list(batch.schema), batch.columns, path[:1], len(batch))
+        return leaf(pa.table(columns, schema=arrow_schema(path[:1])), path).combine_chunks()
+
+    def _primitive(self, array: pa.Array, type_: pa.DataType, field: NestedField) -> pa.Array:
+        if self.raw_int96 and array.type == INT96 and pa.types.is_timestamp(type_):
+            array = from_int96(array)
+        return array if array.type == type_ else _promote(array, type_, field)
+
     def _missing(self, field: NestedField, rows: int, absent: int) -> pa.Array:
         type_ = arrow_type(field.field_type)
         value = self.constants.get(field.field_id, field.initial_default)
@@ -146,20 +160,22 @@ class Projection:
             children = self.columns(list(stored), array.flatten(), wanted.fields, len(array), array.null_count)
             mask = array.is_null() if array.null_count and field.optional else None
             return pa.StructArray.from_arrays(children, fields=list(type_), mask=mask)
-        if isinstance(wanted, MapType) and pa.types.is_map(stored):
-            pair = [self._convert(array.keys, wanted.key_field), self._convert(array.items, wanted.value_field)]
+        if isinstance(wanted, MapType) and _is_list_of_pairs(stored):
+            keys, values = array.values.flatten()
+            pair = [self._convert(keys, wanted.key_field), self._convert(values, wanted.value_field)]
             entries = pa.StructArray.from_arrays(pair, fields=[type_.key_field, type_.item_field])
             return _rebuilt(array, type_, field.optional, [entries])
         if isinstance(wanted, ListType) and hasattr(stored, "value_field"):
             array = array if pa.types.is_list(stored) else array.cast(pa.list_(stored.value_field))
             return _rebuilt(array, type_, field.optional, [self._convert(array.values, wanted.element_field)])
-        if stored != type_:
-            array = _promote(array, type_, field)
+        array = self._primitive(array, type_, field)
         return _rebuilt(array, type_, False, None) if field.required and array.null_count else array
 
 
-def has_field_ids(schema: pa.Schema) -> bool:
-    return any(_FIELD_ID in (field.metadata or {}) for field in schema)
+def _is_list_of_pairs(type_: pa.DataType) -> bool:
+    """True for a map too. A file with an amended footer gives its maps as plain lists."""
+    pair = type_.field(0).type if pa.types.is_map(type_) or pa.types.is_list(type_) else None
+    return pair is not None and pa.types.is_struct(pair) and pair.num_fields == 2
 
 
 def _rebuilt(array: pa.Array, type_: pa.DataType, nullable: bool, children: list[pa.Array] | None) -> pa.Array:
@@ -178,14 +194,14 @@ def _blank(type_: pa.DataType, rows: int, nullable: bool) -> pa.Array:
 
 
 def _promote(array: pa.Array, type_: pa.DataType, field: NestedField) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if type_ == pa.uuid() and array.type == pa.binary(16):
         return type_.wrap_array(array)
     if _kind(array.type) != _kind(type_) or (array.type, type_) == (pa.float64(), pa.float32()):
         raise Unreadable(f"it stores {field.name} as {array.type}, which cannot be read as {field.field_type}")
+    if type_ == pa.string():
+        return array.cast(pa.binary()).view(type_)  # engines keep bytes that are not UTF-8 as they are
     return array.cast(type_)  # raises where a value would change
 
 

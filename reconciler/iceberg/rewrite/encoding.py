@@ -1,7 +1,7 @@
 """The Parquet writer's options, from the table's properties."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ Number = TypeVar("Number", int, float)
 
 _PREFIX = "write.parquet."
 _CODECS = {"uncompressed": "none", "lz4_raw": "lz4"} | {
-    name: name for name in ("zstd", "gzip", "brotli", "snappy", "lz4")
+    name: name for name in ("none", "zstd", "gzip", "brotli", "snappy", "lz4")
 }
 
 
@@ -85,7 +85,7 @@ def row_group_size(properties: Mapping[str, str]) -> int:
 
 
 def writer_options(
-    properties: Mapping[str, str], all_leaves: Sequence[Leaf], sample: pa.Table, rows: int
+    properties: Mapping[str, str], all_leaves: Sequence[Leaf], sample: pa.Table, rows: int, not_utf8: Set[int]
 ) -> dict[str, Any]:
     """`rows` is the most that a row group will hold."""
 
@@ -94,7 +94,7 @@ def writer_options(
         return properties[key].lower() == "true" if key else default
 
     stated = properties.get(_PREFIX + "compression-codec", "zstd")
-    if not (codec := _CODECS.get(stated.lower())):
+    if not (codec := _CODECS.get(stated.strip().lower())):
         raise ReconcileError(
             f"cannot write the codec {stated!r}: set {_PREFIX}compression-codec to zstd, gzip or snappy"
         )
@@ -112,7 +112,9 @@ def writer_options(
         "write_statistics": [
             leaf.stored_name
             for leaf in all_leaves
-            if is_on(leaf, "stats-enabled", True) and leaf.field.field_type != types.UUIDType()
+            if is_on(leaf, "stats-enabled", True)
+            and leaf.field.field_type != types.UUIDType()
+            and leaf.field.field_id not in not_utf8
         ],
         "bloom_filter_options": {
             leaf.stored_name: _bloom_filter(properties, leaf, rows)

@@ -68,7 +68,8 @@ def _with_nulls(values: Any, like: pa.Array) -> pa.Array:
     return pa.array(values, mask=like.is_null().to_numpy(zero_copy_only=False) if like.null_count else None)
 
 
-def _stored(array: pa.Array) -> pa.Array:
+def as_stored(array: pa.Array) -> pa.Array:
+    """Dates and times as the integers that hold them."""
     if pa.types.is_temporal(array.type):
         return array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
     return array
@@ -76,20 +77,21 @@ def _stored(array: pa.Array) -> pa.Array:
 
 def _transformed(array: pa.Array, transform: transforms.Transform[Any, Any]) -> pa.Array:
     if unit := _TIME_UNITS.get(str(transform)):
-        ticks = _stored(array).fill_null(0).to_numpy().astype(np.int64, copy=False)
+        ticks = as_stored(array).fill_null(0).to_numpy().astype(np.int64, copy=False)
         moments = ticks.view(f"datetime64[{getattr(array.type, 'unit', 'D')}]")
         return _with_nulls(moments.astype(f"datetime64[{unit}]").view(np.int64).astype(np.int32), array)
     if isinstance(transform, transforms.IdentityTransform):
-        return _stored(array)
+        return as_stored(array)
     from pyiceberg_core import transform as native
 
     if isinstance(transform, transforms.BucketTransform):
         if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
             return native.bucket(array, transform.num_buckets)
-        return native.bucket(_stored(array), transform.num_buckets)
+        values = array.view(pa.binary()) if pa.types.is_string(array.type) else as_stored(array)
+        return native.bucket(values, transform.num_buckets)
     assert isinstance(transform, transforms.TruncateTransform)
     if pa.types.is_string(array.type):
-        return pc.utf8_slice_codeunits(array, 0, transform.width)
+        return _first_characters(array, transform.width)
     if pa.types.is_binary(array.type):
         return pc.binary_slice(array, 0, transform.width)
     if pa.types.is_decimal(array.type):
@@ -98,8 +100,33 @@ def _transformed(array: pa.Array, transform: transforms.Transform[Any, Any]) -> 
     return _with_nulls(numbers - numbers % transform.width, array)
 
 
+def is_utf8(array: pa.Array | pa.Table) -> bool:
+    """Whether every string in it is UTF-8. Engines store and return other bytes without complaint."""
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _first_characters(array: pa.Array, width: int) -> pa.Array:
+    if not is_utf8(array):
+        texts = (
+            None if each is None else each.decode(errors="replace") for each in array.view(pa.binary()).to_pylist()
+        )
+        array = pa.array(texts, pa.string())
+    return pc.utf8_slice_codeunits(array, 0, width)
+
+
 def split_partitions(rows: pa.Table, keys: Sequence[Key]) -> Iterator[tuple[Partition, pa.Table]]:
     """Each stretch of neighbouring rows that share a partition."""
+    for key in keys:
+        source = None if isinstance(key.transform, transforms.VoidTransform) else leaf(rows, key.path)
+        if source is not None and source.type == pa.string() and not is_utf8(source):
+            raise ReconcileError(
+                f"cannot partition by {key.path[-1].name}: it holds a string that is not UTF-8, and engines disagree "
+                "on the partition of such a value. Correct the value, or turn off rewrite_old_partitions"
+            )
     columns = [key.values(rows) for key in keys]
     changes = np.zeros(len(rows) - 1, bool)
     for column in columns:
@@ -108,8 +135,12 @@ def split_partitions(rows: pa.Table, keys: Sequence[Key]) -> Iterator[tuple[Part
         yield tuple(_partition_value(column[start]) for column in columns), rows.slice(start, end - start)
 
 
+def unscaled(value: Decimal, scale: int) -> int:
+    return int(value.scaleb(scale, Context(prec=80)))
+
+
 def _partition_value(scalar: pa.Scalar) -> Any:
     value = scalar.as_py()
     if isinstance(value, Decimal):
-        return int(value.scaleb(scalar.type.scale, Context(prec=80)))
+        return unscaled(value, scalar.type.scale)
     return partition_float(value) if isinstance(value, float) else value

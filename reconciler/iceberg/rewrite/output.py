@@ -3,6 +3,7 @@
 import contextlib
 import uuid
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote_plus
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.partitioning import PartitionKey
 from pyiceberg.table import Table
+from pyiceberg.table.locations import LocationProvider, load_location_provider
 
 from reconciler.iceberg.rewrite.columns import arrow_schema
 from reconciler.iceberg.rewrite.encoding import leaves, row_group_size, writer_options
@@ -36,12 +38,22 @@ class _Folder(PartitionKey):
         return self.path
 
 
+def _location_provider(table: Table) -> LocationProvider:
+    """PyIceberg knows only `write.data.path`. Older tables name their data folder with one of its predecessors."""
+    properties = table.properties
+    hashed = properties.get("write.object-storage.enabled", "").lower() == "true"
+    keys = ["write.data.path", *(["write.object-storage.path"] if hashed else []), "write.folder-storage.path"]
+    folder = next(filter(None, map(properties.get, keys)), "")
+    return load_location_provider(table.location(), {**properties, "write.data.path": folder})
+
+
 class Output:
     """The files of one task."""
 
-    def __init__(self, storage: Storage, table: Table) -> None:
-        self._storage, self._table = storage, table
-        self._locations = table.location_provider()
+    def __init__(self, storage: Storage, table: Table, not_utf8: Set[int] = frozenset()) -> None:
+        """The string columns in `not_utf8` get no Parquet statistics."""
+        self._storage, self._table, self._not_utf8 = storage, table, not_utf8
+        self._locations = _location_provider(table)
         self._leaves = list(leaves(table.schema().fields))
         self._schema = arrow_schema(table.schema().fields)
         self._options: dict[str, Any] = {}
@@ -63,11 +75,11 @@ class Output:
         if self._options:
             return
         sample = rows.slice(0, _SAMPLE_ROWS)
-        self._options = writer_options(self._table.properties, self._leaves, sample, len(sample))
+        self._options = writer_options(self._table.properties, self._leaves, sample, len(sample), self._not_utf8)
         self.row_size = self.trial(sample.slice(0, _TRIAL_ROWS))[0] / min(len(sample), _TRIAL_ROWS)
         if self._options["bloom_filter_options"]:
             most_rows = min(most_rows, int(2 * min(target, self.row_group_size) / self.row_size) + 1)
-            self._options = writer_options(self._table.properties, self._leaves, sample, most_rows)
+            self._options = writer_options(self._table.properties, self._leaves, sample, most_rows, self._not_utf8)
         self.footer = self.trial(sample.slice(0, 0))[1]
         self.footer_per_group = max(self.trial(sample.slice(0, 100))[1] - self.footer, 0)
 

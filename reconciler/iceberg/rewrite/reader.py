@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyiceberg.types import NestedField
 
 from reconciler.errors import ReconcileError
-from reconciler.iceberg.rewrite.columns import Projection, Unreadable, arrow_schema, has_field_ids
+from reconciler.iceberg.rewrite.batches import Batches
+from reconciler.iceberg.rewrite.columns import Projection, Unreadable, arrow_schema
+from reconciler.iceberg.rewrite.matching import TableColumns, has_field_ids, stored_columns
+from reconciler.iceberg.rewrite.parquet import ParquetFile
 from reconciler.model import locations
 from reconciler.model.files import Content, DataFile
 from reconciler.model.units import KIB, MIB, count
@@ -20,15 +22,22 @@ from reconciler.storage.filesystem import Storage
 from reconciler.threads import workers
 
 _REQUESTS = 32
-_FIRST_ROWS = 1024
-"""A file's first rows are read alone, to learn their width: a dictionary can hide a thousandfold growth."""
-_MOST_ROWS = 128 * 1024
+_SMALL_BATCH = 4096
+"""Batches of fewer rows are joined before they are converted."""
 
 
 class Damaged(ReconcileError):
     def __init__(self, message: str, paths: set[str]) -> None:
         super().__init__(message)
         self.paths = paths
+
+    @property
+    def is_missing(self) -> bool:
+        return isinstance(self.__cause__, FileNotFoundError)
+
+
+class Mismatched(Damaged):
+    """A file has a column that matches none of the table's."""
 
 
 def is_remote(file: DataFile) -> bool:
@@ -47,8 +56,17 @@ class _Piece:
 
 
 @dataclass(frozen=True, slots=True)
+class _Layout:
+    """How to read the files that have one schema."""
+
+    by_name: bool
+    batches: Batches
+
+
+@dataclass(frozen=True, slots=True)
 class Reader:
     storage: Storage
+    columns: TableColumns
     names: Mapping[int, Sequence[str]]
     """The name mapping."""
     identities: Mapping[int, Mapping[int, int]]
@@ -56,62 +74,80 @@ class Reader:
     memory: int
     check: Callable[[], None]
     """Raises if the work is to stop."""
+    rewrites: bool = True
+    """The data files that are read will be replaced, so each of their columns must be accounted for."""
+
+    @property
+    def _piece_size(self) -> int:
+        return max(self.memory // 32, 64 * KIB)
 
     def read(self, files: Iterable[DataFile], fields: Sequence[NestedField]) -> Generator[pa.Table, None, None]:
         """Every row of every file, in order. A file must hold as many rows as its manifest says."""
         schema = arrow_schema(fields)
-        limit = max(self.memory // 32, 64 * KIB)
+        with closing(self._pieces(files, fields)) as pieces:
+            for piece in pieces:
+                yield _converted(piece, fields, schema)
+
+    def stored_values(
+        self, files: Iterable[DataFile], paths: Sequence[Sequence[NestedField]]
+    ) -> Iterator[list[pa.Array]]:
+        """The values at the ends of these routes, batch by batch, without the conversion that `read` applies."""
+        for piece in self._pieces(files, [path[0] for path in paths]):
+            with _blaming(piece.files):
+                for batch in _joined(piece.batches):
+                    yield [piece.projection.stored_leaf(batch, path) for path in paths]
+
+    def _pieces(self, files: Iterable[DataFile], fields: Sequence[NestedField]) -> Generator[_Piece, None, None]:
         piece: _Piece | None = None
-        layouts: dict[bytes, tuple[bool, list[int] | None]] = {}
+        layouts: dict[bytes, _Layout] = {}
         with closing(self._fetched(files)) as fetched:
             for file, content in fetched:
                 self.check()
                 with _blaming([file]), content or self._stream(file) as stream:
                     parquet = self._open(file, stream, streaming=content is None)
-                    stored = parquet.schema_arrow.remove_metadata().serialize().to_pybytes()
-                    if stored not in layouts:
-                        layouts[stored] = self._layout(parquet, fields)
-                    by_name, leaves = layouts[stored]
-                    likeness = (stored, file.spec_id, file.partition)
-                    for batch in _batches(parquet, file, leaves, limit):
-                        if piece and (piece.likeness != likeness or piece.size >= limit):
-                            yield _converted(piece, fields, schema)
+                    if parquet.layout not in layouts:
+                        layouts[parquet.layout] = self._layout(file, parquet, fields)
+                    layout, seen = layouts[parquet.layout], 0
+                    likeness = (parquet.layout, parquet.amended, file.spec_id, file.partition)
+                    for batch in layout.batches.read(parquet):
+                        if piece and (piece.likeness != likeness or piece.size >= self._piece_size):
+                            yield piece
                             self.check()
                             piece = None
-                        piece = piece or _Piece(likeness, self._projection(file, by_name))
+                        piece = piece or _Piece(likeness, self._projection(file, layout.by_name, parquet.amended))
                         piece.files.append(file)
                         piece.batches.append(batch)
                         piece.size += batch.get_total_buffer_size()
+                        seen += len(batch)
+                    if seen != file.rows:
+                        raise Unreadable(f"{count(seen, 'row')} could be read, but its manifest says {file.rows:,}")
         if piece:
-            yield _converted(piece, fields, schema)
+            yield piece
 
-    def _projection(self, file: DataFile, by_name: bool) -> Projection:
+    def _projection(self, file: DataFile, by_name: bool, raw_int96: bool) -> Projection:
         identities = self.identities[file.spec_id] if file.content != Content.POSITION_DELETES else {}
-        return Projection(self.names if by_name else None, {i: file.partition[at] for i, at in identities.items()})
+        constants = {field_id: file.partition[at] for field_id, at in identities.items()}
+        return Projection(self.names if by_name else None, constants, raw_int96)
 
-    def _layout(self, parquet: Any, fields: Sequence[NestedField]) -> tuple[bool, list[int] | None]:
-        """Whether the columns are found by name, and which leaves to read: None for all."""
-        stored = list(parquet.schema_arrow)
-        by_name = not has_field_ids(parquet.schema_arrow)
-        if by_name and not self.names:
-            raise Unreadable("it has no field ids, and the table has no schema.name-mapping.default to find them by")
+    def _layout(self, file: DataFile, parquet: ParquetFile, fields: Sequence[NestedField]) -> _Layout:
+        stored, columns = list(parquet.schema), stored_columns(parquet.schema)
+        # An equality delete whose key was read as NULL would remove the wrong rows.
+        strict = file.content == Content.EQUALITY_DELETES or (file.content == Content.DATA and self.rewrites)
+        if strict and (reason := self.columns.mismatch(columns)):
+            raise Mismatched(f"cannot use {file.path}: {reason}", {file.path})
+        by_name = not has_field_ids(columns)
         places = [Projection(self.names if by_name else None, {}).find(stored, field) for field in fields]
         wanted = {stored[at].name for at in places if at is not None} or {stored[0].name}
-        leaves = [at for at, path in enumerate(parquet.column_paths) if path[0] in wanted]
-        return by_name, None if len(wanted) == len(stored) else leaves
+        leaves = [at for at, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
+        return _Layout(by_name, Batches(parquet, None if len(wanted) == len(stored) else leaves, self._piece_size))
 
-    def _open(self, file: DataFile, stream: Any, streaming: bool) -> Any:
-        options = {"pre_buffer": False, "coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
-        parquet = pq.ParquetReader()
-        parquet.open(stream, **options)
+    def _open(self, file: DataFile, stream: Any, streaming: bool) -> ParquetFile:
+        parquet = ParquetFile(stream)
         metadata = parquet.metadata
         if metadata.num_rows != file.rows:
             raise Unreadable(f"it holds {count(metadata.num_rows, 'row')}, but its manifest says {file.rows:,}")
         if streaming:
-            # Each column is read through a buffer of its own, however large the file's row groups are.
-            buffer = min(max(self.memory // 8 // metadata.num_columns, 64 * KIB), 8 * MIB)
-            parquet = pq.ParquetReader()
-            parquet.open(stream, metadata=metadata, buffer_size=buffer, **options)
+            parquet.stream_columns(min(max(self.memory // 8 // metadata.num_columns, 64 * KIB), 8 * MIB))
         return parquet
 
     def _stream(self, file: DataFile) -> Any:
@@ -145,34 +181,16 @@ class Reader:
                 yield first, content.result()
 
 
-def _batches(parquet: Any, file: DataFile, leaves: list[int] | None, limit: int) -> Iterator[pa.RecordBatch]:
-    seen = 0
-    metadata, groups = parquet.metadata, range(parquet.num_row_groups)
-    sizes = [(each.total_byte_size, each.num_rows) for each in map(metadata.row_group, groups) if each.num_rows]
-    # At worst, each row repeats a dictionary's value that is as large as its whole row group.
-    safe = max(1, min(_FIRST_ROWS, 16 * limit // (max(sizes, default=(0,))[0] + 1)))
-    if file.rows <= safe and file.size <= limit // 8:
-        batches = parquet.read_all(leaves, use_threads=False).to_batches()
-        seen = sum(batch.num_rows for batch in batches)
-        yield from batches
-    else:
-        widest = max((size / rows for size, rows in sizes), default=1)
-        most = max(1, min(int(limit / max(widest, 1)), _MOST_ROWS))
-        for batch in parquet.iter_batches(min(most, safe), groups, leaves, use_threads=False):
-            seen += len(batch)
-            fitting = limit * len(batch) // (batch.get_total_buffer_size() + 1)
-            parquet.set_batch_size(max(1, min(most, fitting, _FIRST_ROWS * seen)))
-            yield batch
-    if seen != file.rows:
-        raise Unreadable(f"{count(seen, 'row')} could be read, but its manifest says {file.rows:,}")
+def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    if sum(map(len, batches)) < _SMALL_BATCH * len(batches):
+        batches[:] = pa.Table.from_batches(batches).combine_chunks().to_batches()
+    return batches
 
 
 def _converted(piece: _Piece, fields: Sequence[NestedField], schema: pa.Schema) -> pa.Table:
     with _blaming(piece.files):
-        batches = piece.batches
-        if sum(map(len, batches)) < 4 * _FIRST_ROWS * len(batches):
-            batches = pa.Table.from_batches(batches).combine_chunks().to_batches()
-        stored = list(piece.batches[0].schema)
+        batches = _joined(piece.batches)
+        stored = list(batches[0].schema)
         converted = (piece.projection.columns(stored, batch.columns, fields, len(batch)) for batch in batches)
         return pa.Table.from_batches([pa.RecordBatch.from_arrays(each, schema=schema) for each in converted], schema)
 

@@ -13,10 +13,13 @@ from pyiceberg.table import Table
 
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
+from reconciler.iceberg.manifests.recorded import RecordedStatistics
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.rewrite.commits import Commits, Outcome
-from reconciler.iceberg.rewrite.reader import Damaged, is_remote
+from reconciler.iceberg.rewrite.preflight import describe, mismatches
+from reconciler.iceberg.rewrite.reader import Damaged, Mismatched, is_remote
 from reconciler.iceberg.rewrite.source import SnapshotRows
+from reconciler.iceberg.rewrite.statistics import NotUtf8
 from reconciler.iceberg.rewrite.task import RowFilter, Task
 from reconciler.iceberg.rewrite.threads import QUARTERS
 from reconciler.job import Advance, Budget, Job
@@ -60,7 +63,7 @@ def rewrite(
     finished: SimpleQueue[Future[Task | None]] = SimpleQueue()
     pool = ThreadPoolExecutor(source.lanes.count * (QUARTERS if is_remote(groups[0].files[0]) else 1), "rewrite")
     with job.progress(f"{show_table(source.table.name())}: rewriting", total, "bytes") as advance:
-        run = _Run(source, target, keep, budget or Budget(), advance, len(groups))
+        run = _Run(source, target, keep, budget or Budget(), advance, groups)
         try:
             for group in groups:
                 pool.submit(run.perform, group).add_done_callback(finished.put)
@@ -68,9 +71,9 @@ def rewrite(
                 if task := _next_finished(finished, source.storage):
                     commits.add(task)
             outcome = commits.finish()
-            if run.damaged:
+            if left_out := [*run.damaged, *describe(run.mismatched)]:
                 done = f"{count(len(outcome.removed), 'other file')} rewritten and committed"
-                raise ReconcileError("\n".join([*run.damaged, *([done] if outcome.removed else [])]))
+                raise ReconcileError("\n".join([*left_out, *([done] if outcome.removed else [])]))
             return outcome
         finally:
             run.stopped.set()
@@ -89,14 +92,24 @@ def _next_finished(finished: SimpleQueue[Future[Task | None]], storage: Storage)
 
 class _Run:
     def __init__(
-        self, source: SnapshotRows, target: int, keep: RowFilter | None, budget: Budget, advance: Advance, groups: int
+        self,
+        source: SnapshotRows,
+        target: int,
+        keep: RowFilter | None,
+        budget: Budget,
+        advance: Advance,
+        groups: Sequence[Group],
     ) -> None:
         self._source, self._target, self._keep, self._budget, self._advance = source, target, keep, budget, advance
-        self._groups, self._finished = groups, 0
+        self._groups, self._finished = len(groups), 0
+        paths = {file.path for group in groups for file in group.files}
+        self._recorded = RecordedStatistics((source.inventory.handle or {}).values(), paths)
         self._tasks: list[Task] = []
         self.stopped = threading.Event()
         self.damaged: dict[str, None] = {}
         """The errors of the files that were left out."""
+        self.mismatched: dict[str, str] = {}
+        """The files that were left out because a rewrite would erase a column of theirs, each with the reason."""
 
     def perform(self, whole: Group) -> Task | None:
         """None if the budget allows none of the group, or too little of it can be read."""
@@ -112,12 +125,22 @@ class _Run:
             ahead = _AHEAD_WITH_A_CORE if spare_core else _AHEAD_IF_REMOTE if is_remote(group.files[0]) else 0
             while group:
                 task = Task(
-                    self._source, group, self._target, self._keep, reader, self._advance, self._budget.has_time, ahead
+                    self._source,
+                    self._recorded,
+                    group,
+                    self._target,
+                    self._keep,
+                    reader,
+                    self._advance,
+                    self._budget.has_time,
+                    ahead,
                 )
                 self._tasks.append(task)
                 try:
                     task.run()
                     break
+                except NotUtf8 as error:
+                    self._source.not_utf8 |= error.field_ids
                 except Damaged as error:
                     group = self._without(group, error)
                 except (OSError, pa.ArrowException) as error:
@@ -127,10 +150,15 @@ class _Run:
 
     def _without(self, group: Group, error: Damaged) -> Group | None:
         """None for a damaged delete file: without it, no row of the group is known to be live."""
+        paths = {file.path for file in group.files}
+        if isinstance(error, Mismatched) and error.paths <= paths:
+            # Imported files come in numbers, so find them all at once rather than start the group over for each.
+            found = mismatches(self._source.storage, self._source.reader.columns, group.files)
+            self.mismatched |= found
+            return group.part(paths - error.paths - found.keys(), self._target)
         self.damaged[str(error)] = None
         if len(self.damaged) > _MOST_DAMAGED:
             raise error
-        paths = {file.path for file in group.files}
         return group.part(paths - error.paths, self._target) if error.paths <= paths else None
 
     def _granted(self, whole: Group) -> Group | None:

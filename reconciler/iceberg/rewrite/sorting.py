@@ -83,7 +83,10 @@ def _order(values: pa.Table, keys: Sequence[Key]) -> pa.Array:
 def _blocks(rows: pa.Table, order: pa.Array, blocks: int) -> Iterator[pa.Table]:
     step = len(order) // blocks + 1
     for start in range(0, len(order), step):
-        yield rows.take(order.slice(start, step))
+        block = rows.take(order.slice(start, step))
+        # The widest rows may sort next to each other, and a block of them would be most of `rows`.
+        part = len(block) // (block.nbytes * blocks // (2 * rows.nbytes + 1) + 1) + 1
+        yield from (block.slice(at, part) for at in range(0, len(block), part))
 
 
 class _Spill:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 from pyiceberg.table import Table
@@ -10,8 +11,9 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import NestedField, StructType
 
 from reconciler.errors import ReconcileError
-from reconciler.iceberg.rewrite.columns import leaf, mapped_names, route
+from reconciler.iceberg.rewrite.columns import leaf, route
 from reconciler.iceberg.rewrite.deletes import DeletedRows
+from reconciler.iceberg.rewrite.matching import TableColumns
 from reconciler.iceberg.rewrite.reader import Reader
 from reconciler.iceberg.rewrite.threads import shared_lanes
 from reconciler.model.files import DataFile, Inventory
@@ -33,25 +35,33 @@ class SnapshotRows:
         self.lanes = shared_lanes(memory)
         self._index = DeleteIndex(inventory.deletes)
         self._cancelled = cancelled or threading.Event()
-        mapping = table.name_mapping()
         identities = {
             spec.spec_id: {f.source_id: at for at, f in enumerate(spec.fields) if f.transform == IdentityTransform()}
             for spec in table.metadata.partition_specs
         }
-        names = dict(mapped_names(mapping.root if mapping else ()))
-        self.reader = Reader(storage, names, identities, self.lanes.share, self.check)
+        columns = TableColumns(table)
+        self.reader = Reader(storage, columns, columns.mapped_names, identities, self.lanes.share, self.check)
+        self.not_utf8: set[int] = set()
+        """The ids of the string columns that were found to hold bytes that are not UTF-8."""
 
     def check(self) -> None:
         if self._cancelled.is_set():
             raise ReconcileError("interrupted; what was committed stays, and the next apply does the rest")
 
     def rows(self, files: Sequence[DataFile]) -> Generator[pa.Table, None, None]:
-        return live_rows(self.reader, files, self.table.schema().fields, self.deleted(files))
+        return self._as_readers_see(files, self.table.schema().fields)
 
     def column(self, files: Sequence[DataFile], field_id: int) -> Iterator[pa.Array]:
         path = self.find(field_id)
-        for rows in live_rows(self.reader, files, path[:1], self.deleted(files)):
+        for rows in self._as_readers_see(files, path[:1]):
             yield from leaf(rows, path).chunks
+
+    def _as_readers_see(
+        self, files: Sequence[DataFile], fields: Sequence[NestedField]
+    ) -> Generator[pa.Table, None, None]:
+        """These files stay in the table, so a column of theirs that matches nothing is passed over."""
+        reader = replace(self.reader, rewrites=False)
+        return live_rows(reader, files, fields, self.deleted(files, reader))
 
     def deleted(self, files: Sequence[DataFile], reader: Reader | None = None) -> DeletedRows | None:
         """None if no delete file applies."""

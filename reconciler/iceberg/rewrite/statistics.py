@@ -21,6 +21,17 @@ _NONE, _COUNTS, _DEFAULT, _FULL = -1, 0, 16, 2**31
 _PACKING = {"BOOLEAN": "<?", "INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d"}
 
 
+class NotUtf8(Exception):
+    """A row group's least or greatest string is not UTF-8, so its file must be written again without statistics.
+
+    Java fails on such a bound in a manifest. In a footer it reads other characters for the stray bytes, and then skips
+    row groups that hold matching rows.
+    """
+
+    def __init__(self, field_ids: set[int]) -> None:
+        self.field_ids = field_ids
+
+
 class Metrics:
     """Follows `write.metadata.metrics.*` as Java does."""
 
@@ -47,6 +58,13 @@ class Metrics:
     def of(self, footer: Any, nans: Mapping[int, int]) -> dict[str, Any]:
         """The statistics among `NewFile`'s fields."""
         groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+        if stray := {
+            leaf.field.field_id
+            for position, (leaf, _) in enumerate(self._modes)
+            if isinstance(leaf.field.field_type, types.StringType)
+            and not all(_is_utf8(group.column(position).statistics) for group in groups)
+        }:
+            raise NotUtf8(stray)
         sizes, values, nulls, lower, upper = ({}, {}, {}, {}, {})
         for position, (leaf, mode) in enumerate(self._modes):
             chunks = [group.column(position) for group in groups]
@@ -76,6 +94,11 @@ class Metrics:
         }
 
 
+def _is_utf8(statistics: Any) -> bool:
+    bounds = (statistics.min_raw, statistics.max_raw) if statistics and statistics.has_min_max else ()
+    return all(bound.decode(errors="ignore").encode() == bound for bound in bounds)
+
+
 def _mode(properties: Mapping[str, str], key: str | None, default: int) -> int:
     if key is None or key not in properties:
         return default
@@ -93,8 +116,7 @@ def _bounds(type_: types.IcebergType, found: Sequence[Any], length: int) -> tupl
         return decimal_bytes(min(map(_unscaled, lows))), decimal_bytes(max(map(_unscaled, highs)))
     low, high = min(lows), max(highs)
     if isinstance(type_, types.StringType):
-        text = high.decode(errors="surrogateescape")
-        return _encoded(low.decode(errors="surrogateescape")[:length]), _text_above(text, length)
+        return low.decode()[:length].encode(), _text_above(high.decode(), length)
     if isinstance(type_, types.BinaryType):
         kept = high[:length].rstrip(b"\xff")
         return low[:length], high if len(high) <= length else (kept[:-1] + bytes([kept[-1] + 1]) if kept else None)
@@ -103,17 +125,13 @@ def _bounds(type_: types.IcebergType, found: Sequence[Any], length: int) -> tupl
     return low, high
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
 def _text_above(text: str, length: int) -> bytes | None:
     if len(text) <= length:
-        return _encoded(text)
+        return text.encode()
     for end in reversed(range(length)):
         following = ord(text[end]) + 1
         if following <= 0x10FFFF and not 0xD800 <= following <= 0xE000:
-            return _encoded(text[:end] + chr(following))
+            return (text[:end] + chr(following)).encode()
     return None
 
 

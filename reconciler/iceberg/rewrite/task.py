@@ -1,4 +1,4 @@
-"""Rewrites one group of files, and proves that no row was lost."""
+"""Rewrites one group of files, and checks the result against them."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
@@ -7,15 +7,18 @@ from itertools import groupby
 
 import pyarrow as pa
 from pyiceberg.table import Table
+from pyiceberg.types import StringType
 
-from reconciler.errors import ReconcileError
+from reconciler.iceberg.manifests.recorded import RecordedStatistics
 from reconciler.iceberg.rewrite.columns import leaf, route
-from reconciler.iceberg.rewrite.keys import partition_keys, sort_keys, split_partitions
+from reconciler.iceberg.rewrite.encoding import leaves
+from reconciler.iceberg.rewrite.keys import is_utf8, partition_keys, sort_keys, split_partitions
 from reconciler.iceberg.rewrite.output import Output
 from reconciler.iceberg.rewrite.reader import Reader
 from reconciler.iceberg.rewrite.sorting import sorted_rows
 from reconciler.iceberg.rewrite.source import SnapshotRows, live_rows
 from reconciler.iceberg.rewrite.threads import produced_ahead
+from reconciler.iceberg.rewrite.verification import verify
 from reconciler.iceberg.rewrite.writer import RollingWriter
 from reconciler.model.files import DataFile, NewFile
 from reconciler.model.policy import DEFAULT_TARGET_SIZE
@@ -39,6 +42,7 @@ class RowFilter:
 @dataclass(slots=True, eq=False)
 class Task:
     source: SnapshotRows
+    recorded: RecordedStatistics
     group: Group
     target: int
     keep: RowFilter | None
@@ -55,7 +59,7 @@ class Task:
     output: Output = field(init=False)
 
     def __post_init__(self) -> None:
-        self.output = Output(self.source.storage, self.source.table)
+        self.output = Output(self.source.storage, self.source.table, frozenset(self.source.not_utf8))
 
     def run(self) -> None:
         files, table = self.group.files, self.source.table
@@ -75,10 +79,9 @@ class Task:
                 expected,
                 lambda ordered: self._counted(ordered, weight),
             )
-        rows_in = sum(file.rows for file in self.removed) - sum(gone[: len(self.removed)]) - self.rows_filtered
-        rows_out = sum(file.rows for file in self.added)
-        if rows_out != rows_in:
-            raise ReconcileError(f"{rows_out:,} rows were written for {rows_in:,} read, so the rewrite was abandoned")
+        recorded = [self.recorded.of(file.path) for file in self.removed]
+        removed_rows = sum(gone[: len(self.removed)]) + self.rows_filtered
+        verify(self.reader, table.schema().fields, self.removed, recorded, self.added, removed_rows)
 
     def _taken(self) -> Iterator[DataFile]:
         for file in self.group.files:
@@ -108,9 +111,11 @@ class Task:
 
 def write_rows(storage: Storage, table: Table, rows: Iterable[pa.Table]) -> list[NewFile]:
     """Data files for rows in the table's `arrow_schema`, laid out by its current spec and sort order."""
-    pieces = (piece for piece in rows if len(piece))
-    memory = CompactionSettings().memory
-    return _write(Output(storage, table), table, pieces, Group((), moves=True), DEFAULT_TARGET_SIZE, memory, 0, iter)
+    pieces = [piece for piece in rows if len(piece)]
+    strings = {each.field.field_id for each in leaves(table.schema().fields) if each.field.field_type == StringType()}
+    output = Output(storage, table, frozenset() if all(map(is_utf8, pieces)) else strings)
+    group, memory = Group((), moves=True), CompactionSettings().memory
+    return _write(output, table, (piece for piece in pieces), group, DEFAULT_TARGET_SIZE, memory, 0, iter)
 
 
 def _write(

@@ -49,6 +49,8 @@ def spark_objection(step: Compact, situation: Situation, work: Selection) -> str
         return "--engine local rules Spark out (use --engine auto)"
     if step.into is not None:
         return "Spark cannot write an exact number of files (use --target-size, not --into)"
+    if work.repeated:
+        return "Spark cannot leave out a file that the table lists more than once (remove the duplicate entry)"
     if not work.scope.exact:
         return "no Spark predicate picks just these partitions (leave out --partition)"
     spec_id = situation.live.spec_id

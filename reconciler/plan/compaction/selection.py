@@ -1,15 +1,18 @@
 """Picks the files to rewrite. Plan and apply both ask here."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from reconciler.model.files import Content, DataFile, Inventory
 from reconciler.model.table import LiveTable
+from reconciler.model.units import count
 from reconciler.plan.compaction.groups import Group, by_partition
 from reconciler.plan.compaction.scope import Scope, find_scope
 from reconciler.plan.compaction.sizing import is_oversized, is_small, share_files, worth_merging
+from reconciler.plan.compaction.wording import why_not_repeated
 from reconciler.plan.deletes import DeleteIndex, dangling
-from reconciler.plan.findings import Block
+from reconciler.plan.findings import Block, Hazard
 from reconciler.steps.compaction import Compact
 
 _HEAVY_SHARE = 0.1
@@ -28,10 +31,19 @@ class Selection:
     dangling: int = 0
     """How many delete files apply to nothing."""
     block: Block | None = None
+    repeated: Set[str] = frozenset()
+    """The data files in scope that are left out because the table lists them more than once."""
 
     @property
     def files(self) -> list[DataFile]:
         return [file for group in self.groups for file in group.files]
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        if not self.repeated:
+            return []
+        skipped = count(len(self.repeated), "file")
+        return [Hazard("files-skipped", f"compaction skips {skipped}. {why_not_repeated(min(self.repeated))}")]
 
     def delete_files(self, files: Sequence[DataFile]) -> int:
         if not self.deletes:
@@ -44,6 +56,13 @@ def unreadable(file: DataFile, deletes: Sequence[DataFile]) -> str | None:
     if file.format != "PARQUET":
         return f"{file.format} data"
     return next((f"{delete.format} deletes" for delete in deletes if delete.format != "PARQUET"), None)
+
+
+def listed_twice(files: Sequence[DataFile]) -> set[str]:
+    """The paths that occur more than once, as when a writer repeats a commit that had landed."""
+    if len({file.path for file in files}) == len(files):
+        return set()
+    return {path for path, times in Counter(file.path for file in files).items() if times > 1}
 
 
 def select(
@@ -76,6 +95,12 @@ def select(
         }
         selection.dangling = len(dangling(inventory))
     files = scope.files
+    if repeated := listed_twice(inventory.data):
+        selection.repeated = repeated & _paths(files)
+        files = [file for file in files if file.path not in repeated]
+        if selection.repeated and (step.all or step.into is not None):
+            selection.block = Block("file-not-rewritable", why_not_repeated(min(selection.repeated)))
+            return selection
     if step.engine == "local" and not any_format:
         files = [file for file in files if not unreadable(file, selection.deletes.get(file.path, ()))]
     if step.into is not None:

@@ -1,4 +1,8 @@
-"""What partition values and statistics prove about a file's expired rows, so that it need not be read."""
+"""What partition values and statistics say about a file's expired rows, and when that is proof enough to drop it.
+
+Only a partition value can be proof. Bounds never are: writers have recorded them in the wrong unit, for only some of a
+file's row groups, and rounded down.
+"""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,13 +15,16 @@ from reconciler.model.time_format import EPOCH, EPOCH_UNITS, earliest_kept, epoc
 from reconciler.model.types import Primitive
 
 _DAY = 86_400
-_MILLIS_AS_MICROS = 10**13
-"""Java's `add_files` copies bounds in milliseconds as if they were microseconds, which puts them early in 1970."""
+_EARLIEST_CREDIBLE, _LATEST_CREDIBLE = datetime(1980, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
+"""Metadata outside these times is not believed. Milliseconds taken for microseconds put every date up to 9999 before
+1979, and nanoseconds put today after 9999. `hour` and `truncate` overflow to negative values."""
 
 
 class Expired(Enum):
     NONE = "none"
     ALL = "all"
+    PROBABLY_ALL = "probably all"
+    """The file's bounds say so. It must be read to be sure."""
     UNKNOWN = "unknown"
 
 
@@ -51,9 +58,18 @@ class Cutoff:
     @cached_property
     def limit(self) -> int | None:
         """Exactly the stored integers below this are old. None if values have to be parsed."""
+        return self._integer(self.time)
+
+    def _integer(self, time: datetime) -> int | None:
         if self.format is None:
-            return self._stored((self.time - EPOCH) // timedelta(seconds=1))
-        return epoch_limit(self.format, self.time) if self.format in EPOCH_UNITS and not self._is_text else None
+            return self._stored((time - EPOCH) // timedelta(seconds=1))
+        return epoch_limit(self.format, time) if self.format in EPOCH_UNITS and not self._is_text else None
+
+    @cached_property
+    def _credible(self) -> tuple[int | None, int | None]:
+        if self.type.name == "date":  # it has one unit, and no transform of it overflows
+            return None, None
+        return self._integer(_EARLIEST_CREDIBLE), self._integer(_LATEST_CREDIBLE)
 
     @property
     def _is_text(self) -> bool:
@@ -75,6 +91,9 @@ class Cutoff:
         return is_before(value, self.format or "", self.time)
 
     def _by_range(self, lower: Any, upper: Any, no_nulls: bool) -> Expired:
+        earliest, latest = self._credible
+        if earliest is not None and lower is not None and not earliest <= lower <= latest:
+            return Expired.UNKNOWN
         if lower is not None and self._first_kept is not None and lower >= self._first_kept:
             return Expired.NONE
         single = lower is not None and lower == upper
@@ -100,7 +119,7 @@ class Cutoff:
                 return value, value
             case "truncate" if isinstance(value, str):
                 return value, value if len(value) < (transform.width or 0) else None
-            case "truncate":
+            case "truncate" if value % (transform.width or 1) == 0:  # any other value comes of an overflow
                 return value, value + (transform.width or 1) - 1
             case "hour" | "day":
                 length = 3600 if transform.name == "hour" else _DAY
@@ -112,19 +131,25 @@ class Cutoff:
         return None, None
 
     def by_statistics(self, bounds: Bounds, rows: int) -> Expired:
-        if bounds.nulls == rows:
-            return Expired.NONE
         lower, upper = self._decode(bounds.lower), self._decode(bounds.upper)
-        if self.type.name.startswith("timestamp") and upper is not None and abs(upper) < _MILLIS_AS_MICROS:
-            return Expired.UNKNOWN
+        if bounds.nulls == rows and lower is None:
+            return Expired.NONE
         no_nulls = self.required if bounds.nulls is None else bounds.nulls == 0
         # ORC leaves the rows whose struct is NULL out of both counts of the struct's fields.
-        return self._by_range(lower, upper, no_nulls and bounds.values in (None, rows))
+        verdict = self._by_range(lower, upper, no_nulls and bounds.values in (None, rows))
+        return Expired.PROBABLY_ALL if verdict is Expired.ALL else verdict
+
+    def contradicts(self, bounds: Bounds) -> bool:
+        """Whether a file's statistics show a row to keep, although its partition value says that all have expired."""
+        upper = self._decode(bounds.upper)
+        return bool(bounds.nulls) or (upper is not None and self._first_kept is not None and upper >= self._first_kept)
 
     def _decode(self, bound: bytes | None) -> Any:
         if bound is None:
             return None
-        return bound.decode(errors="ignore") if self._is_text else int.from_bytes(bound, "little", signed=True)
+        if self._is_text:
+            return bound.decode(errors="replace")
+        return int.from_bytes(bound, "little", signed=True) if len(bound) in (4, 8) else None
 
 
 def _month_start(months: int) -> int:

@@ -1,0 +1,121 @@
+"""Reads a Parquet file in batches of bounded size.
+
+PyArrow sizes a batch in rows, and the rows read so far say nothing about the next: a dictionary can repeat one huge
+value for two bytes a row. So each row group gets a row limit before any of it is decoded.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from reconciler.iceberg.rewrite.parquet import ParquetFile
+from reconciler.model.units import KIB
+
+_MOST_ROWS = 128 * 1024
+_WORST_CASE = 8
+"""A batch aims at the size asked for, and may be this many times larger where rows suddenly grow."""
+_LARGE_DICTIONARY = 32 * KIB
+"""On disk. Decoding a larger one just to measure it costs more than parsing the footer for the column's size."""
+_WIDE_ROW, _HUGE_ROW = 32 * KIB, 512 * KIB
+_EXTREME_RATIO = 100
+"""Where the footer bounds only a row group's total, its rows are assumed to be wide. If it decodes to this many times
+its size on disk, they are assumed to be huge."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Leaf:
+    position: int
+    width: int
+    """The bytes that each value takes, beside the text of a string."""
+    is_string: bool
+    repeated: bool
+
+
+class Batches:
+    """Reads some leaf columns, or all for None, of files that are laid out like `sample`."""
+
+    def __init__(self, sample: ParquetFile, leaves: list[int] | None, size: int) -> None:
+        self._leaves, self._size, self._budget = leaves, size, _WORST_CASE * size
+        schema = sample.metadata.schema
+        columns = ((at, schema.column(at)) for at in (range(len(schema)) if leaves is None else leaves))
+        found = [
+            _Leaf(at, max(column.length or 0, 8), column.physical_type == "BYTE_ARRAY", column.max_repetition_level > 0)
+            for at, column in columns
+        ]
+        self._width = sum(leaf.width for leaf in found)
+        self._variable = [leaf for leaf in found if leaf.is_string or leaf.repeated]
+        self._has_lists = any(leaf.repeated for leaf in found)
+
+    def read(self, file: ParquetFile) -> Iterator[pa.RecordBatch]:
+        for number in range(file.metadata.num_row_groups):
+            group = file.metadata.row_group(number)
+            rows, encoded = group.num_rows, group.total_byte_size
+            if not rows:
+                continue
+            # At worst, each row repeats a value that is as large as its whole row group.
+            if not self._has_lists and rows * (encoded + self._width) <= self._budget:
+                yield from file.reader.read_row_group(number, self._leaves, use_threads=False).to_batches()
+                continue
+            by_average = self._size * rows // max(encoded, rows * self._width)
+            most = max(1, min(self._safe_rows(file, number, group), by_average, _MOST_ROWS))
+            for batch in file.reader.iter_batches(most, [number], self._leaves, use_threads=False):
+                fitting = self._size * len(batch) // (batch.get_total_buffer_size() + 1)
+                file.reader.set_batch_size(max(1, min(most, fitting)))
+                yield batch
+
+    def _safe_rows(self, file: ParquetFile, number: int, group: Any) -> int:
+        """How many of a row group's rows fit in the budget, wherever its largest values lie."""
+        chunks = [(leaf, group.column(leaf.position)) for leaf in self._variable]
+        rows: int = group.num_rows
+        if sum(_most_bytes(leaf, chunk) for leaf, chunk in chunks) <= self._budget:
+            return rows
+        sizes = file.decoded_sizes if _needs_decoded_sizes(chunks) else {}
+        exact = {leaf: sizes[number, leaf.position] for leaf, _ in chunks if (number, leaf.position) in sizes}
+        if sum(_most_bytes(leaf, chunk, exact.get(leaf)) for leaf, chunk in chunks) <= self._budget:
+            return rows
+
+        widest_row = self._width
+        uneven = 0  # bytes that may lie in any few of the rows
+        unknown = False
+        for leaf, chunk in chunks:
+            longest = 0
+            if leaf.is_string and _has_dictionary(chunk):
+                longest = file.longest_in_dictionary(number, leaf.position) or chunk.total_uncompressed_size
+            if _shares_prefixes(chunk):
+                unknown |= leaf not in exact
+                uneven += exact.get(leaf, 0)
+            widest_row += longest * chunk.num_values // rows
+            uneven += chunk.total_uncompressed_size + (
+                chunk.num_values * (leaf.width + longest) if leaf.repeated else 0
+            )
+        if unknown or uneven > self._budget:
+            on_disk = sum(chunk.total_compressed_size for _, chunk in chunks)
+            widest_row = max(widest_row, _HUGE_ROW if uneven > _EXTREME_RATIO * on_disk else _WIDE_ROW)
+        return self._budget // widest_row
+
+
+def _has_dictionary(chunk: Any) -> bool:
+    return any("DICTIONARY" in encoding for encoding in chunk.encodings)
+
+
+def _shares_prefixes(chunk: Any) -> bool:
+    return "DELTA_BYTE_ARRAY" in chunk.encodings
+
+
+def _most_bytes(leaf: _Leaf, chunk: Any, exact: int | None = None) -> int:
+    """The most that a column chunk can decode to. `exact` is the total length of its strings, if that is known."""
+    if exact is None:
+        repeats = chunk.num_values if _has_dictionary(chunk) or _shares_prefixes(chunk) else 1
+        exact = repeats * chunk.total_uncompressed_size if leaf.is_string else 0
+    return int(exact + chunk.num_values * leaf.width)
+
+
+def _needs_decoded_sizes(chunks: Sequence[tuple[_Leaf, Any]]) -> bool:
+    return any(
+        _shares_prefixes(chunk)
+        or (chunk.has_dictionary_page and chunk.data_page_offset - chunk.dictionary_page_offset > _LARGE_DICTIONARY)
+        for leaf, chunk in chunks
+        if leaf.is_string
+    )

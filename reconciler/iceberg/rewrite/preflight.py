@@ -1,0 +1,85 @@
+"""Checks the columns of many data files at once, from their footers alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+import pyarrow as pa
+from pyiceberg.table import Table
+
+from reconciler.errors import ReconcileError
+from reconciler.iceberg.manifests import avro
+from reconciler.iceberg.manifests.fetch import read_in_order
+from reconciler.iceberg.rewrite.columns import Unreadable
+from reconciler.iceberg.rewrite.matching import Stored, TableColumns, stored_columns
+from reconciler.iceberg.rewrite.parquet import ParquetFile
+from reconciler.model.files import DataFile
+from reconciler.model.units import KIB, count
+from reconciler.storage.filesystem import Storage
+
+_AVRO_HEADER = 64 * KIB
+_UNREADABLE = (OSError, pa.ArrowException, Unreadable, ValueError, LookupError, EOFError)
+
+
+def mismatches(storage: Storage, columns: TableColumns, files: Iterable[DataFile]) -> dict[str, str]:
+    """For each file that a rewrite would rob of a column, or whose columns cannot be read, why."""
+    formats = {file.path: file.format for file in files}
+
+    def check(location: str) -> str | None:
+        try:
+            return columns.mismatch(_columns_of(storage, location, formats[location]))
+        except _UNREADABLE as error:
+            return f"its columns cannot be read ({error}). Repair or restore the file"
+
+    return {path: reason for path, reason in zip(formats, read_in_order(check, formats), strict=True) if reason}
+
+
+def describe(reasons: Mapping[str, str]) -> Iterator[str]:
+    """One sentence for each distinct reason in the result of `mismatches`."""
+    paths = defaultdict(list)
+    for path, reason in reasons.items():
+        paths[reason].append(path)
+    for reason, (first, *others) in paths.items():
+        more = f" and {count(len(others), 'file')} like it" if others else ""
+        yield f"cannot rewrite {first}{more}: {reason}"
+
+
+def require_matching_columns(storage: Storage, table: Table, files: Iterable[DataFile]) -> None:
+    """Raise unless Spark can rewrite all these files without erasing a column. It cannot be told to leave one out."""
+    if reasons := mismatches(storage, TableColumns(table), files):
+        advice = "Spark was not started. With --engine local, or with --partition, the other files can be compacted"
+        raise ReconcileError("\n".join([*describe(reasons), advice]))
+
+
+def _columns_of(storage: Storage, location: str, format_: str) -> tuple[Stored, ...]:
+    filesystem, path = storage.locate(location)
+    with filesystem.open_input_file(path) as stream:
+        if format_ == "ORC":
+            from pyarrow import orc
+
+            return stored_columns(orc.ORCFile(stream).schema)
+        if format_ == "AVRO":
+            return _avro_children(avro.parse_schema(_avro_schema(stream)))
+        return stored_columns(ParquetFile(stream).schema)
+
+
+def _avro_schema(stream: pa.NativeFile) -> bytes:
+    with suppress(EOFError):  # the schema is longer than most
+        return avro.open_container(stream.read_at(_AVRO_HEADER, 0), header_only=True).schema
+    return avro.open_container(stream.read_at(stream.size(), 0), header_only=True).schema
+
+
+def _avro_children(schema: avro.Schema) -> tuple[Stored, ...]:
+    schema = avro.without_null(schema)
+    match schema if isinstance(schema, str) else schema["type"]:
+        case "record":
+            return tuple(
+                Stored(field["name"], field.get("field-id"), _avro_children(field["type"]))
+                for field in schema["fields"]
+            )
+        case "array":
+            return (Stored("element", schema.get("element-id"), _avro_children(schema["items"])),)
+        case "map":
+            value = Stored("value", schema.get("value-id"), _avro_children(schema["values"]))
+            return Stored("key", schema.get("key-id")), value
+    return ()

@@ -39,7 +39,7 @@ def roll_back_if_policy_changed(
 
     what = "another apply changed the table's policy just as rows were being expired"
     try:
-        commit(catalog, committed, build, stamp, ["roll back the expiry of rows, because the policy changed"])
+        commit(catalog, committed, build, stamp, ["expire rows: rolled back, because the policy changed"])
     except ReconcileError as error:
         reason = (
             f"{what}, and the expiry could not be rolled back ({error}). The rows are still in snapshot "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from reconciler.model.names import show_name, show_path
 from reconciler.model.table import Definition
-from reconciler.model.types import FORMAT_3_TYPES, Primitive, walk
+from reconciler.model.types import FORMAT_3_TYPES, Primitive, needs_format_3, walk
 from reconciler.plan.findings import Block
 from reconciler.plan.questions import Limits
 
@@ -20,7 +20,7 @@ def limit_blocks(old: Definition, new: Definition, limits: Limits) -> Iterator[B
         )
     for path, column in walk(new.columns) if version is not None and version < 3 else ():
         if isinstance(column.type, Primitive) and column.type.family in FORMAT_3_TYPES:
-            message = f"{show_path(path)} is {column.type}, which needs `format_version: 3`."
+            message = f"{show_path(path)} is {column.type}, which {needs_format_3(column.type)}."
             yield Block("format-unsupported", message, column.line)
     if (longest := limits.max_comment_length) is not None:
         for column in new.columns:

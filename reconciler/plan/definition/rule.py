@@ -21,7 +21,7 @@ from reconciler.plan.definition.record import (
     next_record,
     retention_column_blocks,
 )
-from reconciler.plan.definition.spec_guards import release_specs
+from reconciler.plan.definition.spec_guards import release_specs, spec_change_blocks
 from reconciler.plan.definition.twins import dropped_table_blocks
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings, Hazard
@@ -149,6 +149,7 @@ def _evolve_structure(declared: DeclaredTable, live: LiveTable, facts: Facts, fi
     specs = (*(each for each in live.specs if each.id != spec.id), spec)
     if declared.format == "iceberg" and findings.steps:
         specs = _guard_files(column_diff, specs, spec, columns, findings)
+        findings.add(*spec_change_blocks(declared, live, spec, findings.steps, facts))
         if column_diff.namings or spec.id != live.spec_id:
             findings.add(*name_clash_blocks(specs, fields, partition_diff.line))
 

@@ -14,6 +14,7 @@ from reconciler.plan.findings import Block, Findings
 from reconciler.plan.retention.erasure import compact_all, when_erased
 from reconciler.plan.retention.guards import is_mass_expiry, mass_expiry, unfit_column
 from reconciler.plan.retention.proof import Cutoff
+from reconciler.plan.retention.unpublished import protect_unpublished
 from reconciler.plan.situation import Situation
 from reconciler.steps.retention import ExpireRows, show_share
 
@@ -104,7 +105,7 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
     erased = when_erased(situation, rewritten=True)
     if census.borrowed:
         erased += f"; {count(census.borrowed, 'file')} outside the table's folders will never be deleted"
-    return findings.add(
+    findings.add(
         replace(
             step,
             rows=census.rows,
@@ -116,3 +117,4 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
             erased=erased,
         )
     )
+    return protect_unpublished(findings, situation)

@@ -36,13 +36,22 @@ def file_names(name: TableName) -> Iterator[str]:
 
 
 def table_file(
-    live: LiveTable, file: str, defaults: Settings, environments: list[str] | None, old: OldFile | None = None
+    live: LiveTable,
+    file: str,
+    defaults: Settings,
+    environments: list[str] | None,
+    old: OldFile | None = None,
+    *,
+    owned_in: str | None = None,
 ) -> tuple[str, str | None]:
-    """The text, and the reason if the definition cannot be declared and is left to whoever made it."""
+    """The text, and the reason if the definition cannot be declared and is left to whoever made it.
+
+    `owned_in` is the environment to name under `owns_files`, unless the old file has that key.
+    """
     head: Document = {"table": show_table(live.name)}
     head |= {"format": live.format} if live.format != "iceberg" else {}
     head |= {"environments": Inline(environments)} if environments else {}
-    settings = describe_settings(live, defaults)
+    settings = describe_settings(live, defaults) | ({"owns_files": Inline([owned_in])} if owned_in else {})
     external = old and isinstance(old.declaration, DeclaredTable) and old.declaration.foreign_definition
     document = head | (_EXTERNAL if external else describe_definition(live)) | settings
     read = partial(_read, file, defaults, old)

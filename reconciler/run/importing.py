@@ -97,7 +97,9 @@ class _Importer:
             old = self.declared.get(live.name, {}).get(self.environment)
             file = self.sole_file(old.source) if old else self.free_file(live.name)
             defaults = self.defaults.settings(dirname(file))
-            text, reason = table_file(live, file, defaults, self.scope(file), self.old_file(old) if old else None)
+            owned = live.record and live.record.policy.owns_files and not self.defaults.owns_files(dirname(file), {})
+            before, owned_in = self.old_file(old) if old else None, self.environment if owned else None
+            text, reason = table_file(live, file, defaults, self.scope(file), before, owned_in=owned_in)
             if not (self.root / schema_file("table")).exists():
                 create_file(self.root, schema_file("table"), schema_text("table"))
             if old:

@@ -86,3 +86,12 @@ def test_a_file_stays_in_its_environments(lake):
     lake.apply()
     assert lake.run("import", "--force").status == 0
     assert lake.run("validate").stdout == "Valid: 1 table in prod, 1 table in dev.\n"
+
+
+def test_a_recorded_owns_files_comes_back_without_the_old_file(lake):
+    lake.declare("table: ods.t\ncolumns: [{name: id, type: long}]\nowns_files: [test]")
+    lake.apply()
+    (lake.root / "tables/table.yaml").unlink()
+    assert lake.run("import").status == 0
+    assert "owns_files: [test]" in (lake.root / "tables/ods/t.yaml").read_text()
+    lake.assert_converged()

@@ -18,6 +18,7 @@ from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.catalog.metadata_file import next_timestamp
 from reconciler.iceberg.catalog.uploads import require_stored
 from reconciler.iceberg.commit import Attempt, commit, reload
+from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.manifests.inventory import Manifests, live_files, load_manifests
 from reconciler.iceberg.manifests.lists import encode_list, read_list
@@ -178,6 +179,7 @@ class _Producer:
             if reload(self._catalog, table).snapshot_by_id(parent.snapshot_id) is None:
                 raise Conflict("the snapshot that was read has expired meanwhile") from error
             raise
+        require_whole_lists(self._storage, table.metadata, [parent])
         self._known.update(current)
         return current
 

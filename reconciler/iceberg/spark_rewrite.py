@@ -6,6 +6,7 @@ from pyiceberg.table import Table
 
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
+from reconciler.iceberg.catalog.uploads import find_unstored
 from reconciler.iceberg.commit import Attempt, commit, reload
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
@@ -49,6 +50,7 @@ def run(catalog: Catalog, environment: Environment, step: Compact, situation: Si
             whole = rewrite_data_files(environment, statement, job)
             table = reload(catalog, table)
             before, inventory = inventory, read_inventory(catalog.storage(table), table)
+            _require_output_stored(catalog, table, before, inventory)
             gone = {file.path for file in before.data} - {file.path for file in inventory.data}
             advance(sum(file.size for file in before.data if file.path in gone and file.path in planned))
             request = replace(step, all=False, moved_size=0)
@@ -68,6 +70,16 @@ def run(catalog: Catalog, environment: Environment, step: Compact, situation: Si
         )
     rest = put_off(len(waiting), sum(file.size for file in waiting))
     return Done(_summary(first, inventory), rest if limited and waiting else None)
+
+
+def _require_output_stored(catalog: Catalog, table: Table, before: Inventory, now: Inventory) -> None:
+    """Spark commits by itself, so its files can be checked only afterwards, while the old ones are still there."""
+    old = {file.path for file in before.data}
+    if problem := find_unstored(catalog.storage(table), {f.path: f.size for f in now.data if f.path not in old}):
+        raise ReconcileError(
+            f"after Spark's commit, {problem}. Roll the table back to snapshot {before.snapshot_id}, which has the "
+            "original files, before retention.snapshots expires it"
+        )
 
 
 def _take_budget(budget: Budget, step: Compact, work: Selection) -> int | None:

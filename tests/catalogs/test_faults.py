@@ -13,6 +13,8 @@ FAULTS = {
     "429": {"action": 429},
     "503": {"action": 503},
     "503-after-landing": {"action": 503, "forward": True},
+    "403-after-landing": {"action": 403, "forward": True},
+    "429-after-landing": {"action": 429, "forward": True},
     "hang": {"action": HANG, "forward": True},
 }
 WRITES = {
@@ -111,15 +113,16 @@ def test_a_drop_that_has_not_happened_deletes_nothing(faulty, kind, status, says
     assert files_of(lake, lake.table("db.t")) == files
 
 
+@pytest.mark.parametrize("reply", [LOSE, 400, 404])
 @pytest.mark.parametrize("looks", [True, False], ids=["found", "never-known"])
-def test_a_compaction_whose_reply_is_lost_keeps_its_files(faulty, kind, looks):
+def test_a_compaction_that_lands_keeps_its_files_whatever_the_reply(faulty, kind, looks, reply):
     lake, between = faulty
     lake.declare(declaration("db.t", files={"min_files": 2}))
     lake.apply()
     for number in range(3):
         lake.append("db.t", [{"id": number}])
     blind = None if looks else lambda: between.inject(503, times=None, **LOADS[kind])
-    between.inject(LOSE, forward=True, before=blind, **WRITES[kind]["commit"])
+    between.inject(reply, forward=True, before=blind, **WRITES[kind]["commit"])
 
     assert lake.run("apply", "--yes").status == (0 if looks else 1)
 

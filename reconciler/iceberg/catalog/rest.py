@@ -29,6 +29,8 @@ from reconciler.storage.filesystem import Grants, Storage
 _STORAGE_PREFIXES = ("s3.", "client.", "gcs.", "adls.", "hdfs.")
 _MOST_UPDATES = 500
 """A server takes quadratic time over snapshots that are removed one by one."""
+_MOST_CLOCK_SKEW = 3600
+"""Seconds."""
 _NAMESPACE = "/v1/{prefix}/namespaces/{namespace}"
 _ANY_SCHEMA = Schema(NestedField(1, "id", LongType()))
 
@@ -259,6 +261,11 @@ class RestClient(Client):
             self._session.request("DELETE", self._path(table.name()), {"purgeRequested": str(purge).lower()})
 
     def commit(self, table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]) -> Table:
+        if (ahead := self._session.clock_ahead or 0) > _MOST_CLOCK_SKEW:
+            raise ReconcileError(
+                f"this machine's clock is {ahead / 3600:,.1f} hours ahead of the catalog's, so retention would delete "
+                "what is not yet due. Nothing was committed. Correct whichever clock is wrong, and apply again"
+            )
         name = table.name()
         body = {"identifier": _identifier(name), "requirements": [_json(each) for each in requirements]}
 

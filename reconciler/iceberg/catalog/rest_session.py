@@ -3,7 +3,9 @@
 import contextlib
 import json
 import re
+import time
 from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -48,7 +50,7 @@ def _failure(reply: requests.Response) -> ReconcileError:
 
 
 class RestSession:
-    """Nothing in it changes with a request, so threads share it and a table's own token goes nowhere else."""
+    """No credential in it changes with a request, so threads share it and a table's own token goes nowhere else."""
 
     def __init__(self, settings: Mapping[str, str]) -> None:
         self._uri = settings["uri"].rstrip("/")
@@ -67,6 +69,8 @@ class RestSession:
         self._headers["Content-Type"] = "application/json"
         self._auth = choose_auth(settings, self._post_form)
         self._sign = aws_signer(settings) if is_on(settings, "rest.sigv4-enabled") else None
+        self.clock_ahead: float | None = None
+        """Seconds by which our clock is ahead of the server's. The least seen, since a cached reply has an old date."""
 
     def _transport_options(self, url: str) -> dict[str, Any]:
         """Looked up once: reading the proxy variables costs as much as the rest of a request."""
@@ -121,6 +125,9 @@ class RestSession:
             reply = send(header := self._auth.header())
             if reply.status_code in _EXPIRED and self._auth.refused(header):
                 reply = send(self._auth.header())
+        if date := parsedate_tz(reply.headers.get("Date")):
+            ahead = time.time() - mktime_tz(date)
+            self.clock_ahead = ahead if self.clock_ahead is None else min(ahead, self.clock_ahead)
         if reply.status_code >= 300:
             raise _failure(reply)
         try:

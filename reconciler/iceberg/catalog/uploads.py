@@ -8,8 +8,8 @@ from reconciler.secrets import one_line
 from reconciler.storage.filesystem import Storage
 
 
-def require_stored(storage: Storage, sizes: Mapping[str, int]) -> None:
-    """Raise unless each file is in the store with the given size.
+def find_unstored(storage: Storage, sizes: Mapping[str, int]) -> str | None:
+    """Say which file the store does not have with the given size, if any.
 
     A gateway or a failing store can acknowledge an upload and keep nothing, or only a part of it.
     """
@@ -18,9 +18,16 @@ def require_stored(storage: Storage, sizes: Mapping[str, int]) -> None:
     except OSError as error:
         raise ReconcileError(f"cannot check that the new files were stored: {one_line(error)}") from error
     for (location, size), found in zip(sizes.items(), stored, strict=True):
+        if found is None:
+            return f"the store does not have the new file {location}"
         if found != size:
-            problem = "does not have the file" if found is None else f"has {found:,} bytes instead of {size:,}"
-            raise ReconcileError(
-                f"the store accepted the upload of {location}, but {problem}. It was not committed, because the "
-                "table would have become unreadable. Check the store and any proxy in front of it, then apply again"
-            )
+            return f"the store has {found:,} of the {size:,} bytes of the new file {location}"
+    return None
+
+
+def require_stored(storage: Storage, sizes: Mapping[str, int]) -> None:
+    if problem := find_unstored(storage, sizes):
+        raise ReconcileError(
+            f"{problem}, though it accepted the upload. The file was not committed, because the table would have "
+            "become unreadable. Check the store and any proxy in front of it, then apply again"
+        )

@@ -40,6 +40,11 @@ class Listed(NamedTuple):
     partitions: tuple[FieldSummary, ...] | None
     key_metadata: bytes | None
 
+    @classmethod
+    def unlisted(cls, location: str, size: int) -> "Listed":
+        """A manifest that no list describes. Its paths can be scanned."""
+        return cls(location, size, 0, 0, 0, 0, None, None, None, None, None, None, None, None, None)
+
     @property
     def is_empty(self) -> bool:
         """It only records files that were removed."""
@@ -96,6 +101,26 @@ def _decode(content: bytes, seen: _Seen) -> list[Listed]:
     return found
 
 
+_file_counts: dict[str, int | None] = {}
+"""What `count_files` says of each list that has been read, so that checking a list costs no second read."""
+_MOST_COUNTS = 200_000
+
+
+def _count_files(rows: list[Listed]) -> int | None:
+    try:
+        return sum([row.added_files_count + row.existing_files_count for row in rows])  # type: ignore[operator]
+    except TypeError:  # format 1 may leave the counts out
+        return None
+
+
+def count_files(storage: Storage, snapshot: Snapshot) -> int | None:
+    """How many live data and delete files the snapshot's list names. None if it does not say, or cannot be read."""
+    try:
+        return _file_counts[snapshot.manifest_list]
+    except KeyError:
+        return next((_count_files(rows) for _, _, rows in read_lists(storage, [snapshot], tolerant=True) if rows), None)
+
+
 def read_lists(
     storage: Storage, snapshots: Iterable[Snapshot], *, tolerant: bool = False
 ) -> Iterator[tuple[str, int, list[Listed]]]:
@@ -109,6 +134,9 @@ def read_lists(
             # Cut after its header, a list is valid Avro, and all of the table's files would look unneeded.
             if not rows and (summary := summaries[location]) and summary["total-data-files"] not in (None, "0"):
                 raise EOFError("it is empty, and its snapshot is not")
+        if len(_file_counts) > _MOST_COUNTS:
+            _file_counts.clear()
+        _file_counts[location] = _count_files(rows) if rows else None
         yield location, len(content), rows
 
 

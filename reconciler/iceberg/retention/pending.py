@@ -55,7 +55,7 @@ def _of_flink(storage: Storage, files: list[StoredFile], markers: list[Marker]) 
         for writer in (marker.job, f"{marker.job}-{marker.operator}") if checkpoint.isdecimal() else ():
             committed[writer] = max(committed.get(writer, -1), int(checkpoint))
     manifests = [
-        Listed(file.location, file.size, 0, 0, 0, 0, None, None, None, None, None, None, None, None, None)
+        Listed.unlisted(file.location, file.size)
         for file in files
         if (name := _FLINK_MANIFEST.search(file.location))
         and int(name["checkpoint"]) > committed.get(name["writer"], -1)

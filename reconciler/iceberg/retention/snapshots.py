@@ -15,6 +15,7 @@ from pyiceberg.table.update import (
 from reconciler.errors import Conflict, ReconcileError
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.commit import Attempt, assert_refs, commit, reload
+from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests.lists import read_lists
 from reconciler.iceberg.neighbours import table_folders
 from reconciler.iceberg.policy_check import hold_if_policy_changed
@@ -83,6 +84,7 @@ def _garbage(storage: Storage, expired: _Part, kept: _Part) -> tuple[dict[str, i
 def freed_by(storage: Storage, metadata: TableMetadata, expired: Set[int]) -> Freed:
     try:
         files, specs = _garbage(storage, _Part.of(metadata, expired), _Part.without(metadata, expired))
+        require_whole_lists(storage, metadata, _Part.without(metadata, expired).snapshots)
     except ReconcileError as error:
         return Freed(unreadable=str(error))
     spellings = Spellings(storage)

@@ -38,7 +38,7 @@ def require_whole_lists(storage: Storage, metadata: TableMetadata, snapshots: It
             raise ReconcileError(
                 f"the manifest list {snapshot.manifest_list} looks cut short: it names {listed:,} of the {total:,} "
                 f"files of snapshot {snapshot.snapshot_id}, and lacks {lost}. Restore the list, or roll the table back "
-                "to an earlier snapshot. If the snapshot's rows are all there, expire it and remove orphan files in Spark"
+                "to an earlier snapshot. If the snapshot's rows are all there, expire it and remove orphans in Spark"
             )
         waiting += [parent] if parent else []
 

@@ -70,7 +70,7 @@ def test_no_time_is_written_before_that_of_a_writer_whose_clock_is_ahead(lake_on
     lake.apply()
     for id_ in range(3):
         lake.append(name, [{"id": id_}])
-    path = Path(lake.table(name).metadata_location.removeprefix("file://"))
+    path = Path(lake.table(name).metadata_location.removeprefix("file:"))
     document = json.loads(path.read_text())
     document["last-updated-ms"] += HOUR
     for entry in (document["snapshots"][-1], document["snapshot-log"][-1]):

@@ -67,8 +67,8 @@ def test_every_stream_keeps_its_marker_and_pins_no_file(scene):
 def test_a_rest_server_takes_the_copies_for_several_branches(stage, version):
     scene = stage("rest", java=True)
     scene.create(retention=RETENTION, format_version=version)
-    scene.point("side", write(scene, flink(1), spark(2), {}), min_snapshots_to_keep=1)
-    write(scene, flink(5), {}, branch="side")
+    scene.point("side", write(scene, flink(1), spark(2), {}))
+    scene.point("side", write(scene, flink(5), {}, branch="side"), min_snapshots_to_keep=1)
     scene.point("twin", write(scene, {}))
 
     expire(scene)

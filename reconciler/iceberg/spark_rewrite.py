@@ -8,14 +8,17 @@ from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.catalog.uploads import find_unstored
 from reconciler.iceberg.commit import Attempt, commit, reload
+from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests import read_inventory
+from reconciler.iceberg.policy_check import hold_files
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
+from reconciler.iceberg.rewrite.preflight import require_matching_columns
 from reconciler.job import Budget, Job
 from reconciler.model.files import Inventory
 from reconciler.model.names import show_table
 from reconciler.model.project import Environment
 from reconciler.model.units import count, show_size
-from reconciler.plan.compaction.rationing import files_within
+from reconciler.plan.compaction.rationing import files_within, spark_may_rewrite
 from reconciler.plan.compaction.selection import Selection, select
 from reconciler.plan.compaction.wording import put_off
 from reconciler.plan.deletes import dangling
@@ -35,7 +38,8 @@ def run(catalog: Catalog, environment: Environment, step: Compact, situation: Si
     first = inventory = situation.facts[LiveFiles()]
     request, work = step, select(step, live, first)
     planned = {file.path for file in work.files}
-    limited, gone = False, set[str]()
+    limited, gone, checked = False, set[str](), set[str]()
+    require_whole_lists(catalog.storage(table), table.metadata, filter(None, [table.current_snapshot()]))
     with job.progress(f"{show_table(live.name)}: compacting in Spark", step.size, "bytes") as advance:
         for _ in range(_ROUNDS):
             most_files = _take_budget(job.budget, request, work)
@@ -46,11 +50,14 @@ def run(catalog: Catalog, environment: Environment, step: Compact, situation: Si
             statement = rewrite_call(
                 environment.catalog_name, live.name, request, sort=sort, most_files=most_files, timed=timed
             )
+            unchecked = [file for file in spark_may_rewrite(request, work) if file.path not in checked]
+            require_matching_columns(catalog.storage(table), table, unchecked)
+            checked.update(file.path for file in unchecked)
             require_same_table(environment, live.name, inventory.snapshot_id, job)
             whole = rewrite_data_files(environment, statement, job)
             table = reload(catalog, table)
             before, inventory = inventory, read_inventory(catalog.storage(table), table)
-            _require_output_stored(catalog, table, before, inventory)
+            _require_output_stored(catalog, table, before, inventory, job)
             gone = {file.path for file in before.data} - {file.path for file in inventory.data}
             advance(sum(file.size for file in before.data if file.path in gone and file.path in planned))
             request = replace(step, all=False, moved_size=0)
@@ -72,14 +79,12 @@ def run(catalog: Catalog, environment: Environment, step: Compact, situation: Si
     return Done(_summary(first, inventory), rest if limited and waiting else None)
 
 
-def _require_output_stored(catalog: Catalog, table: Table, before: Inventory, now: Inventory) -> None:
+def _require_output_stored(catalog: Catalog, table: Table, before: Inventory, now: Inventory, job: Job) -> None:
     """Spark commits by itself, so its files can be checked only afterwards, while the old ones are still there."""
     old = {file.path for file in before.data}
     if problem := find_unstored(catalog.storage(table), {f.path: f.size for f in now.data if f.path not in old}):
-        raise ReconcileError(
-            f"after Spark's commit, {problem}. Roll the table back to snapshot {before.snapshot_id}, which has the "
-            "original files, before retention.snapshots expires it"
-        )
+        way_back = f"Roll the table back to snapshot {before.snapshot_id}, which has the original files"
+        raise hold_files(catalog, table, job.stamp, f"after Spark's commit, {problem}. {way_back}")
 
 
 def _take_budget(budget: Budget, step: Compact, work: Selection) -> int | None:

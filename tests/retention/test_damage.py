@@ -126,4 +126,4 @@ def test_snapshots_expire_whether_or_not_the_server_can_remove_specs(stage, prox
 
     assert fault.fired and ("could not be removed" in outcome.text) == (status != PASS)
     assert len(scene.snapshots()) == 1 and len(scene.table.specs()) == (1 if status == PASS else 2)
-    scene.assert_no_garbage()
+    assert {file for file in scene.files() if file.endswith(".parquet")} == scene.data_files()

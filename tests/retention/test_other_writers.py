@@ -110,6 +110,15 @@ def test_a_staged_snapshot_can_be_published_after_maintenance(java, statement):
     assert java.ids() == ([0, 1, 2, 3, 4, 5, 9] if "INSERT" in statement else [0, 2, 3, 4, 5])
 
 
+def test_snapshots_from_the_future_are_kept_and_named(local):
+    local.create(retention=SNAPSHOTS)
+    snapshots = [local.append(1), local.append(2)]
+    local.now = instant() - 5 * WEEK
+    assert local.lake.plan().hazards == ["clock-skew"]
+    local.apply()
+    assert local.snapshots() == snapshots
+
+
 def test_a_spec_stays_until_no_write_can_have_begun_with_it(local):
     local.create(retention=SNAPSHOTS)
     local.append(1)

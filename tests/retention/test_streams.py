@@ -88,6 +88,14 @@ def test_a_marker_that_a_tag_holds_behind_the_gap_is_repeated(local):
     assert checkpoint(local) == "7" and len(local.snapshots()) == 3
 
 
+def test_the_sql_script_does_not_expire_a_marker(local):
+    local.create(retention=RETENTION)
+    write(local, spark(1), {})
+    local.now = instant() + WEEK
+    script = local.lake.run("plan", "--format", "sql").text
+    assert "commit marker" in script and "system.expire_snapshots" not in script
+
+
 def test_a_marker_inside_the_window_is_not_repeated(local):
     local.create(retention=RETENTION)
     write(local, flink(1), {})

@@ -38,6 +38,7 @@ def review(step: Compact, situation: Situation) -> Findings:
     work = select(step, live, inventory, any_format=True)
     if work.block:
         return findings.add(work.block)
+    findings.add(*work.hazards)
     if work.groups:
         chosen = choose_engine(step, situation, work)
         if isinstance(chosen, Block):

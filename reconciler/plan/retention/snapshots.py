@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from reconciler.model.markers import MARKER_LIFETIME
 from reconciler.model.policy import MIN_SNAPSHOTS_PROPERTY, Policy
 from reconciler.model.properties import number_property
-from reconciler.model.units import show_duration
+from reconciler.model.units import count, show_duration
 from reconciler.plan.facts import Question
-from reconciler.plan.findings import Block, Findings
+from reconciler.plan.findings import Block, Findings, Hazard
 from reconciler.plan.ownership.guard import may_delete_expired
 from reconciler.plan.questions import CatalogLimits
 from reconciler.plan.retention.expiry import Expiry, ExpiryLimits, first_expired, markers_to_repeat, select
@@ -74,6 +74,18 @@ def limits_of(step: ExpireSnapshots, properties: Mapping[str, str]) -> ExpiryLim
 
 
 def review(step: ExpireSnapshots, situation: Situation) -> Findings:
+    findings = _review(step, situation)
+    newest = max((each.time for each in situation.facts[SnapshotTimeline()].snapshots.values()), default=0)
+    if (days := (newest - millis(situation.now)) // millis(timedelta(days=1))) > 0:
+        message = (
+            f"a snapshot is dated {count(days, 'day')} in the future, so it and all later ones will expire that much "
+            "too late. Check the clocks of this machine and of the table's writers."
+        )
+        findings.add(Hazard("clock-skew", message))
+    return findings
+
+
+def _review(step: ExpireSnapshots, situation: Situation) -> Findings:
     live, facts = situation.live, situation.facts
     step = ExpireSnapshots(
         keep=step.keep,

@@ -62,6 +62,12 @@ def _expired(target: Target, step: ExpireRows) -> str:
 def _expire_snapshots(target: Target, step: ExpireSnapshots) -> str:
     if step.borrowed:
         raise Inexpressible("Spark would also delete files that the table borrows from outside its folders")
+    if step.copies_checkpoint:
+        raise Inexpressible(
+            "Spark would expire the last commit marker of a stream, which could then write a batch twice"
+        )
+    if step.held_for:
+        raise Inexpressible("Spark would expire snapshots that are needed to publish an audit branch or a staged write")
     # Spark counts a snapshot's age from its commit, not from its replacement, so the count keeps it from taking more.
     commits = sum(isinstance(each, Compact | ExpireRows) for each in target.plan.steps)
     kept = max(step.total_snapshots + commits - step.snapshots, step.min_snapshots or 1)

@@ -86,8 +86,8 @@ def files_shared(users: Sequence[str]) -> Hazard:
     """`users` has an entry for each file."""
     return Hazard(
         "files-shared",
-        f"this table no longer needs {count(len(users), 'file')} that stay in storage, because of "
-        f"{some(list(dict.fromkeys(users)), 2)}. Once that is gone, retention.orphan_files deletes them",
+        f"{count(len(users), 'file')} that this table no longer needs will stay, for the sake of "
+        f"{some(list(dict.fromkeys(users)), 2)}. Once that is gone, retention.orphan_files can free the space",
     )
 
 

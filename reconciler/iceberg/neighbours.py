@@ -1,6 +1,5 @@
 """Reads one catalog's tables, to learn where each lives and which files it uses."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pyiceberg.table import Table
@@ -9,6 +8,7 @@ from pyiceberg.table.snapshots import Operation, Snapshot
 
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
+from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.reach import files_in, manifests_of, metadata_files, reach
 from reconciler.model import locations
@@ -63,12 +63,14 @@ class Surveyed:
         self.snapshots = []
         return {folder for folder in found if not _is_in(self.neighbour.folders, folder)}
 
-    def files(self) -> Iterator[str]:
+    def files(self) -> list[str]:
         """Every file that it reaches now. Its earlier metadata files are left out, since no query reads them."""
         table = self._reload()
         logged = {file.location for file in metadata_files(table.metadata, None)}
-        reached = reach(self.catalog.storage(table), table.metadata, table.metadata_location)
-        return (file.location for file in reached if file.location not in logged)
+        storage = self.catalog.storage(table)
+        reached = [file.location for file in reach(storage, table.metadata, table.metadata_location)]
+        require_whole_lists(storage, table.metadata, table.metadata.snapshots)
+        return [location for location in reached if location not in logged]
 
     def is_alias_of(self, other: "Surveyed") -> bool:
         """Whether two catalogs show one entry, as a REST catalog and the metastore behind it do."""

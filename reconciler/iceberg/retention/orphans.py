@@ -12,6 +12,7 @@ from pyiceberg.table.snapshots import Snapshot
 from reconciler.errors import Conflict, ReconcileError
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.commit import Attempt, commit, reload
+from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.foreign_metadata import is_metadata_file
 from reconciler.iceberg.manifests.entries import scan
 from reconciler.iceberg.manifests.fetch import MissingMetadata
@@ -64,6 +65,7 @@ class _Survey:
 
     def add(self, table: Table) -> None:
         self.add_snapshots(table.metadata.snapshots)
+        require_whole_lists(self.storage, table.metadata, table.metadata.snapshots)
         self.reached.update(self.spellings.key(file.location) for file in statistics_files(table.metadata))
 
     def logged(self, table: Table) -> list[str]:

@@ -43,7 +43,7 @@ class Source:
     inherited: dict[str, str] = field(default_factory=dict)
     """The defaults file behind each inherited key, such as `retention.snapshots`."""
     commit: Commit | None = None
-    """What to record as the table's newest commit. Planning fills it in, unless the table has seen a newer one."""
+    """What to record as the table's newest commit. Planning fills it in when the table has steps."""
 
     def line_of(self, key: str) -> int:
         """0 if the file leaves the key out."""

@@ -9,16 +9,18 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import islice
+from typing import Literal
 
 from reconciler.model.commit import ID_LENGTH, MOST_EARLIER, Commit
 from reconciler.model.names import TableName
-from reconciler.model.project import Project
 from reconciler.model.table import Declaration, DeclaredTable, LiveTable
 from reconciler.model.units import some
 from reconciler.plan.findings import Block
 from reconciler.plan.intent import asks_for, losing_steps, takes_back
 from reconciler.run import git
 from reconciler.run.baseline import load_baseline, shapes
+from reconciler.run.session import Session
 from reconciler.steps.base import Step
 
 _NEAREST_ANCESTORS = 10
@@ -29,7 +31,9 @@ _CLOCK_TOLERANCE = 300
 class Checkout:
     """The project's working tree. Git is first asked when a table has steps."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, session: Session) -> None:
+        project = session.project
+        self._session = session
         self._root = project.root
         self._baseline = cache(lambda commit: load_baseline(project, commit))
         self._fork_point = cache(lambda commit: git.fork_point(project.root, commit))
@@ -54,23 +58,25 @@ class Checkout:
         return git.branches_ahead(self._root)
 
     def commit_to_record(self, declaration: Declaration, live: LiveTable | None) -> Commit | None:
-        """None if there is no commit, or if the table's record should keep the later one that it has."""
-        head, applied = self._head, _applied(live)
+        """The commit for the table's record to hold once this checkout's steps are applied."""
+        head, applied = self._head, self._applied(live)
         if head is None:
-            return None
-        if applied and self._lacks(applied, declaration) and self._fork_point(applied.id) in (None, head.id):
-            return None
+            return replace(applied, edited=True) if applied else None
+        is_older = applied and self._standing(applied, declaration) == "lacks"
+        if applied and is_older and self._fork_point(applied.id) in (None, head.id):
+            return applied
         id_ = head.id[:ID_LENGTH]
-        known = (*list(self._ancestors)[:_NEAREST_ANCESTORS], *((applied.id, *applied.earlier) if applied else ()))
+        known = (*islice(self._ancestors, _NEAREST_ANCESTORS), *((applied.id, *applied.earlier) if applied else ()))
         earlier = tuple(each for each in dict.fromkeys(known) if each != id_)[:MOST_EARLIER]
-        when = None if head.time is None else min(head.time, int(time.time()))
-        return Commit(id_, when, self._is_edited(declaration), earlier)
+        # Times never go back, whatever the committers' clocks said.
+        when = max(min(head.time or 0, int(time.time())), (applied and applied.time) or 0)
+        return Commit(id_, when or None, self._is_edited(declaration), earlier)
 
     def blocks(self, declaration: Declaration, live: LiveTable | None, steps: Sequence[Step]) -> Iterator[Block]:
         """At most one block, if the steps would lose something only because the checkout lacks a later commit."""
         if live is None or not (losing := losing_steps(steps)) or self._head is None:
             return
-        if (applied := _applied(live)) and self._lacks(applied, declaration):
+        if (applied := self._applied(live)) and self._standing(applied, declaration) != "has":
             fork = self._fork_point(applied.id)
             if stale := self._inherited(losing, declaration, fork):
                 yield _older(stale, *self._why_older(applied, fork))
@@ -82,33 +88,46 @@ class Checkout:
                     yield _older(stale, f"{branch} has a later commit that takes this back", f"Update it from {branch}")
                     return
 
+    def _applied(self, live: LiveTable | None) -> Commit | None:
+        """A record of version 1 names no commit, but the table's history does."""
+        if live is None or live.record is None:
+            return None
+        if live.record.revision:
+            return live.record.commit
+        entries = self._session.backend(live.format).history(live)
+        ids = [each.git_commit[:ID_LENGTH] for each in entries if each.git_commit and each.kind == "definition"]
+        return Commit(ids[0], earlier=tuple(each for each in ids if each != ids[0])) if ids else None
+
     def _is_edited(self, declaration: Declaration) -> bool:
         return any(shapes(file, declaration.source.file) for file in self._edited_files)
 
-    def _lacks(self, applied: Commit, declaration: Declaration) -> bool:
-        """Whether the checkout is, or may be, without the change that was last applied to the table."""
+    def _standing(self, applied: Commit, declaration: Declaration) -> Literal["has", "lacks", "may lack"]:
+        """Whether the checkout has the change that was last applied to the table."""
         head = self._head
         assert head is not None
         id_ = head.id[:ID_LENGTH]
         if id_ == applied.id:
-            return applied.edited and head.time is not None and not self._is_edited(declaration)
+            return "lacks" if applied.edited and head.time is not None and not self._is_edited(declaration) else "has"
         # `git revert` quotes an id in its message, and no commit can quote one that was made after it.
         if applied.id in self._ancestors or applied.id in head.message:
-            return False
-        forks_earlier = bool(head.parents) and all(each[:ID_LENGTH] in applied.earlier for each in head.parents)
-        if id_ in applied.earlier or forks_earlier or self._fork_point(applied.id):
-            return True
+            return "has"
+        if id_ in applied.earlier or self._fork_point(applied.id):
+            return "lacks"
+        if head.parents and all(each[:ID_LENGTH] in applied.earlier for each in head.parents):
+            return "may lack"  # it is an ancestor of the applied commit, or has replaced it by a squash or a rebase
         if head.time is None or applied.time is None:
-            return False
-        return not applied.time < head.time < time.time() + _CLOCK_TOLERANCE
+            return "has"
+        return "has" if applied.time < head.time < time.time() + _CLOCK_TOLERANCE else "may lack"
 
     def _inherited(self, steps: list[Step], declaration: Declaration, fork: str | None) -> list[Step]:
         """The steps that the file asked for already at `fork`, or at HEAD. The others are this checkout's own doing."""
         assert self._head is not None
-        if fork in (None, self._head.id) and not self._is_edited(declaration):
+        fork = fork or self._head.id
+        if fork == self._head.id and not self._is_edited(declaration):
             return steps
-        then = self._declared_at(fork or self._head.id, declaration)
-        return [step for step in steps if asks_for(then, step)]
+        if not self._baseline(fork).declarations and declaration.source.file not in self._edited_files:
+            return steps  # git has no reconcile.yaml with this environment, so the files there cannot be read
+        return [step for step in steps if asks_for(self._declared_at(fork, declaration), step)]
 
     def _declared_at(self, commit: str, declaration: Declaration) -> Declaration | None:
         return same_table(self._baseline(commit).declarations, declaration)
@@ -136,12 +155,8 @@ def same_table(declarations: dict[TableName, Declaration], declaration: Declarat
     return next((each for each in tables if declaration.name in each.renamed_from), None)
 
 
-def with_commit(declared: DeclaredTable, commit: Commit | None) -> DeclaredTable:
+def with_commit(declared: DeclaredTable, commit: Commit) -> DeclaredTable:
     return replace(declared, source=replace(declared.source, commit=commit))
-
-
-def _applied(live: LiveTable | None) -> Commit | None:
-    return live.record.commit if live and live.record else None
 
 
 def _older(steps: list[Step], why: str, way_out: str) -> Block:

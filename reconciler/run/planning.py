@@ -48,7 +48,7 @@ def make_plan(
 ) -> Plan:
     """Plan `declarations`, some or all of the project's. One table's failure is that table's alone."""
     address = session.address  # a catalog that cannot be reached is one error, not one per table
-    checkout = None if session.is_offline else Checkout(session.project)
+    checkout = None if session.is_offline else Checkout(session)
     planner = _Planner(session, only, datetime.now(UTC), _claims(session.project.declarations), checkout)
     whole = len(declarations) == len(session.project.declarations)
     threads = jobs or max(session.backend(format_).concurrency for format_ in session.formats)

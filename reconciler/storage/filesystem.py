@@ -1,9 +1,11 @@
 """One way to reach files, whatever holds them."""
 
+import contextlib
 import os
+import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from reconciler.errors import MissingExtra, ReconcileError
@@ -86,14 +88,44 @@ class Storage:
     def write(self, location: str, content: bytes) -> None:
         self.store(location).write(location, content)
 
+    def write_if_absent(self, location: str, content: bytes) -> None:
+        """Write a small file unless it exists. Read it back to learn whose content it has."""
+        self.store(location).write_if_absent(location, content)
+
     def copy(self, source: str, target: str) -> None:
         """Within one kind of store. The copy appears whole."""
         self.store(target).copy(source, target)
 
     def move(self, source: str, target: str) -> None:
-        """A file, within one kind of store. On S3 it is under both names for a moment."""
         if self.resolve(source) != self.resolve(target):
-            self.store(target).move(source, target)
+            self.copy(source, target)
+            self.store(source).delete([source])
+
+    def can_rename(self, location: str) -> bool:
+        """Whether the store renames a file in one step and keeps its time, as object stores do not."""
+        return self.store(location).can_rename(location)
+
+    def transfer(self, pairs: Sequence[tuple[str, str]]) -> None:
+        """Give each source file its target name: by a rename where the store has one, else by a copy.
+
+        All sources are in one folder, and so are all targets. Within a store, the target folder is never created. A
+        file whose source or target folder is missing is passed over, so list the targets to see what has arrived.
+        """
+        if not pairs:
+            return
+        origin, store = (self.store(location) for location in pairs[0])
+        kinds = {locations.store_kind(locations.split(location)[0]) for location in pairs[0]}
+        if origin is store or kinds == {"s3"}:
+            store.transfer(pairs)
+            return
+        for source, target in pairs:
+            with (
+                contextlib.suppress(FileNotFoundError),
+                origin.filesystem().open_input_stream(origin.path(source), compression=None) as reading,
+                store.create(target) as writing,
+            ):
+                shutil.copyfileobj(reading, writing)
+        self.sync()
 
     def list_files(self, folder: str) -> Iterator[StoredFile]:
         """Every file at any depth. A missing folder is an empty one. Links to folders are not followed."""

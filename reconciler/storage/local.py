@@ -28,6 +28,16 @@ def _flush(path: str) -> None:
         os.close(descriptor)
 
 
+def _link_if_absent(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)
+    except OSError:  # the name is taken, or this mount has no hard links
+        if not os.path.lexists(path):
+            os.rename(draft, path)
+            return
+    os.unlink(draft)
+
+
 class LocalStore(Store):
     def __init__(self) -> None:
         super().__init__()
@@ -85,30 +95,48 @@ class LocalStore(Store):
         with self._draft(location) as draft, open(draft, "xb") as file:
             file.write(content)
 
+    def write_if_absent(self, location: str, content: bytes) -> None:
+        with self._draft(location, _link_if_absent) as draft, open(draft, "xb") as file:
+            file.write(content)
+
     def copy(self, source: str, target: str) -> None:
         with self._draft(target) as draft:
             shutil.copyfile(self.path(source), draft)
 
     @contextlib.contextmanager
-    def _draft(self, location: str) -> Iterator[str]:
+    def _draft(self, location: str, publish: Callable[[str, str], None] = os.replace) -> Iterator[str]:
         """A hidden file that becomes `location`, whole and durable, or else is removed."""
         path = self._make_room(location)
         draft = os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.tmp")
         try:
             yield draft
             _flush(draft)
-            os.replace(draft, path)
+            publish(draft, path)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
             raise
         _flush(os.path.dirname(path))
 
-    def move(self, source: str, target: str) -> None:
-        path = self._make_room(target)
-        _flush(self.path(source))
-        shutil.move(self.path(source), path)
-        _flush(os.path.dirname(path))
+    def can_rename(self, location: str) -> bool:
+        return True
+
+    def transfer(self, pairs: Sequence[tuple[str, str]]) -> None:
+        for source, target in pairs:
+            self._transfer_if_there(source, target)
+        for folder in {os.path.dirname(self.path(target)) for _, target in pairs}:
+            _flush(folder)
+
+    def _rename(self, source: str, target: str) -> None:
+        old, new = self.path(source), self.path(target)
+        try:
+            os.rename(old, new)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            shutil.copyfile(old, new)
+        if os.path.dirname(old) != os.path.dirname(new):
+            _flush(new)  # it comes from another program, which may not have flushed it
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:

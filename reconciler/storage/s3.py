@@ -20,11 +20,13 @@ from reconciler.remote.aws import AWS_ERRORS, Aws, error_code, http_status, is_a
 from reconciler.remote.properties import is_on
 from reconciler.remote.retries import Patience, Transient
 from reconciler.secrets import one_line
-from reconciler.storage.store import Store, StoredFile
+from reconciler.storage.store import CHANGED, Store, StoredFile
 
 _MOST_KEYS = 1000
 """In one listing page, and in one DeleteObjects request."""
 _PASSING = frozenset({"InternalError", "SlowDown", "ServiceUnavailable", "RequestTimeout", "OperationAborted"})
+_NO_CONDITIONS = frozenset({"NotImplemented", "MalformedXML", "InvalidArgument", "InvalidRequest"})
+"""How S3-compatible stores refuse a conditional write or delete that they do not support."""
 _FAILURES = (*AWS_ERRORS, ResponseParserError)
 _IN_PARTS = TransferConfig(preferred_transfer_client="classic")  # since a plain copy or upload ends at 5 GB
 _JAVAS_ENCRYPTION = {"none": None, "s3": "AES256", "kms": "aws:kms", "dsse-kms": "aws:kms:dsse"}
@@ -173,15 +175,21 @@ class S3Store(Store):
         with _failing_as_files_do(location):
             self._client.put_object(Bucket=self._bucket, Key=_key(location), Body=content, **self._encryption)
 
+    def write_if_absent(self, location: str, content: bytes) -> None:
+        request = {"Bucket": self._bucket, "Key": _key(location), "Body": content, **self._encryption}
+        with _failing_as_files_do(location):
+            try:
+                self._client.put_object(**request, IfNoneMatch="*")
+            except AWS_ERRORS as error:
+                if error_code(error) in _NO_CONDITIONS:
+                    super().write_if_absent(location, content)
+                elif self.size(location) is None:
+                    raise
+
     def copy(self, source: str, target: str) -> None:
         origin = {"Bucket": locations.split(source)[1], "Key": _key(source)}
         with _failing_as_files_do(source), create_transfer_manager(self._client, _IN_PARTS) as transfers:
             transfers.copy(origin, self._bucket, _key(target), dict(self._encryption)).result()
-
-    def move(self, source: str, target: str) -> None:
-        self.copy(source, target)
-        with _failing_as_files_do(source):
-            self._client.delete_object(Bucket=locations.split(source)[1], Key=_key(source))
 
     def _pages(self, folder: str, **options: Any) -> Iterator[Any]:
         pages = self._client.get_paginator("list_objects_v2")
@@ -195,7 +203,12 @@ class S3Store(Store):
     def _files(self, folder: str, page: Any) -> list[StoredFile]:
         start = len(_key(folder + "/"))
         return [
-            StoredFile(f"{folder}/{item['Key'][start:]}", item["Size"], int(item["LastModified"].timestamp() * 1000))
+            StoredFile(
+                f"{folder}/{item['Key'][start:]}",
+                item["Size"],
+                int(item["LastModified"].timestamp() * 1000),
+                item.get("ETag"),
+            )
             for item in page.get("Contents", ())
             if not _is_marker(item)
         ]
@@ -216,17 +229,21 @@ class S3Store(Store):
         return any(self._files(folder, page) for page in self._pages(folder, PaginationConfig={"PageSize": 50}))
 
     def delete(self, files: Sequence[str]) -> dict[str, str]:
-        failed = self._delete_keys(list(dict.fromkeys(map(_key, files))))
+        return self.delete_unchanged(files, {})
+
+    def delete_unchanged(self, files: Sequence[str], etags: Mapping[str, str]) -> dict[str, str]:
+        by_key = {_key(file): etags[file] for file in files if file in etags}
+        failed = self._delete_keys(list(dict.fromkeys(map(_key, files))), by_key)
         return {file: failed[_key(file)] for file in files if _key(file) in failed}
 
-    def _delete_keys(self, keys: list[str]) -> dict[str, str]:
+    def _delete_keys(self, keys: list[str], etags: Mapping[str, str]) -> dict[str, str]:
         failed: dict[str, str] = {}
         for start in range(0, len(keys), _MOST_KEYS):
             batch = keys[start : start + _MOST_KEYS]
             for attempt in range(self._patience.retries + 1):
                 if attempt:
                     self._patience.pause(attempt - 1)
-                errors = self._request_deletion(batch)
+                errors = self._request_deletion(batch, etags)
                 final = attempt == self._patience.retries
                 batch = [error["Key"] for error in errors if error.get("Code") in _PASSING and not final]
                 failed |= {
@@ -236,13 +253,20 @@ class S3Store(Store):
                     break
         return failed
 
-    def _request_deletion(self, keys: list[str]) -> list[dict[str, str]]:
-        request = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+    def _request_deletion(self, keys: list[str], etags: Mapping[str, str]) -> list[dict[str, str]]:
+        objects = [{"Key": key, "ETag": etags[key]} if key in etags else {"Key": key} for key in keys]
         try:
-            errors = self._client.delete_objects(Bucket=self._bucket, Delete=request).get("Errors", [])
+            reply = self._client.delete_objects(Bucket=self._bucket, Delete={"Objects": objects, "Quiet": True})
         except _FAILURES as error:
+            if etags and error_code(error) in _NO_CONDITIONS:
+                return self._request_deletion(keys, {})
             return [{"Key": key, "Message": one_line(error)} for key in keys]
-        return [error for error in errors if error.get("Code") != "NoSuchKey"]
+        errors = [error for error in reply.get("Errors", []) if error.get("Code") != "NoSuchKey"]
+        if etags and errors and all(error.get("Code") in _NO_CONDITIONS for error in errors):
+            return self._request_deletion([error["Key"] for error in errors], {})
+        return [
+            error | {"Message": CHANGED} if error.get("Code") == "PreconditionFailed" else error for error in errors
+        ]
 
     def remove_empty_folders(self, folder: str) -> None:
         """Only markers go, and only those with no file under them."""
@@ -255,4 +279,4 @@ class S3Store(Store):
                     parent = item["Key"]
                     while (parent := parent.rpartition("/")[0]) and parent not in used:
                         used.add(parent)
-        self._delete_keys([key for key in markers if key.removesuffix("_$folder$").rstrip("/") not in used])
+        self._delete_keys([key for key in markers if key.removesuffix("_$folder$").rstrip("/") not in used], {})

@@ -1,7 +1,7 @@
 """What each kind of store does, and how any PyArrow filesystem does it."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,9 @@ from reconciler.threads import workers
 DRAFT_NAME = r"\.[0-9a-f]{32}\.tmp"
 """The pattern of the name under which a local file is written before it gets its own. A kill can leave one behind."""
 
+CHANGED = "another writer has replaced it"
+"""Why `delete_unchanged` left a file alone."""
+
 _THREADS = 16
 
 
@@ -21,6 +24,8 @@ class StoredFile:
     """The listed folder as it was spelled, then the rest of the path."""
     size: int
     modified_ms: int
+    etag: str | None = None
+    """Only S3 has one. Its times are whole seconds, so they may not tell a file from its replacement."""
 
 
 def walk(folder: str, list_folder: Callable[[str], tuple[list[StoredFile], list[str]]]) -> Iterator[StoredFile]:
@@ -64,10 +69,31 @@ class Store:
         with self.create(location) as stream:
             stream.write(content)
 
+    def write_if_absent(self, location: str, content: bytes) -> None:
+        """PyArrow has no conditional write, so of two calls at the same moment both may write."""
+        if self.size(location) is None:
+            self.write(location, content)
+
+    def can_rename(self, location: str) -> bool:
+        return locations.split(location)[0] in ("hdfs", "viewfs")
+
+    def transfer(self, pairs: Sequence[tuple[str, str]]) -> None:
+        with workers(_THREADS) as pool:
+            list(pool.map(lambda pair: self._transfer_if_there(*pair), pairs))
+
+    def _transfer_if_there(self, source: str, target: str) -> None:
+        try:
+            (self._rename if self.can_rename(target) else self.copy)(source, target)
+        except FileNotFoundError:
+            pass
+        except OSError:
+            if self.size(source) is not None:  # not every store says that the source was missing
+                raise
+
     def copy(self, source: str, target: str) -> None:
         self.filesystem().copy_file(self.path(source), self.path(target))
 
-    def move(self, source: str, target: str) -> None:
+    def _rename(self, source: str, target: str) -> None:
         self.filesystem().move(self.path(source), self.path(target))
 
     def list_folder(self, folder: str) -> tuple[list[StoredFile], list[str]]:
@@ -95,6 +121,10 @@ class Store:
         """For `deletion.delete_files` alone. Returns why each file that is still there could not be deleted."""
         with workers(_THREADS) as pool:
             return {file: why for file, why in zip(files, pool.map(self._try_delete, files), strict=True) if why}
+
+    def delete_unchanged(self, files: Sequence[str], etags: Mapping[str, str]) -> dict[str, str]:
+        """As `delete`, but a store that can check a file's ETag leaves one whose ETag differs, as `CHANGED`."""
+        return self.delete(files)
 
     def _try_delete(self, location: str) -> str | None:
         try:

@@ -65,21 +65,30 @@ class WebHdfsStore(Store):
     def write(self, location: str, content: bytes) -> None:
         self._upload(location, content)
 
+    def write_if_absent(self, location: str, content: bytes) -> None:
+        try:
+            self._upload(location, content, "NONE")
+        except OSError:
+            if self.size(location) is None:
+                raise
+
     def copy(self, source: str, target: str) -> None:
         with self._call("GET", "OPEN", source) as reply:
             self._upload(target, reply.iter_content(_CHUNK))
 
-    def _upload(self, location: str, content: Any) -> None:
+    def _upload(self, location: str, content: Any, option: str = "OVERWRITE") -> None:
         """HDFS shows a file from its first byte on, so it is written under a hidden name."""
         draft = f"{location.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
         data_node = self._call("PUT", "CREATE", draft).headers["Location"]
         _checked(self._session.put(data_node, content), location)
-        self.move(draft, location)
+        self._rename(draft, location, option)
 
-    def move(self, source: str, target: str) -> None:
-        self._call("PUT", "MKDIRS", target.rpartition("/")[0])
+    def can_rename(self, location: str) -> bool:
+        return True
+
+    def _rename(self, source: str, target: str, option: str = "OVERWRITE") -> None:
         # With an option, a rename that fails raises. Without one, it answers "false".
-        self._call("PUT", "RENAME", source, destination=self.path(target), renameoptions="OVERWRITE")
+        self._call("PUT", "RENAME", source, destination=self.path(target), renameoptions=option)
 
     def list_folder(self, folder: str) -> tuple[list[StoredFile], list[str]]:
         try:

@@ -18,6 +18,7 @@ from reconciler.plan.definition import Change
 from reconciler.plan.facts import Question
 from reconciler.plan.ownership import questions as ownership
 from reconciler.plan.result import Done
+from reconciler.plan.retention.column import KeepsEverySchema
 from reconciler.plan.situation import Situation
 from reconciler.steps.base import MaintenanceStep
 from reconciler.steps.compaction import Compact
@@ -86,6 +87,8 @@ class IcebergBackend:
                 return manifests.files_without(storage, table, column_ids)
             case questions.PastNames():
                 return answers.past_names(table)
+            case KeepsEverySchema():
+                return table.schemas().keys() == set(range(len(table.metadata.schemas)))
         from reconciler.iceberg.retention.answers import answer
 
         return answer(self.catalog, table, question)

@@ -33,3 +33,10 @@ def as_version_1(scene):
     with table.transaction() as change:
         change.set_properties({"reconcile.state.0": json.dumps(old)})
         change.remove_properties("reconcile.history-of-state.0")
+
+
+def remove_old_schemas(table):
+    """As Java's snapshot expiry does when it is told to clean up metadata."""
+    metadata = table.metadata.model_copy(update={"schemas": [table.schema()]})
+    with table.io.new_output(table.metadata_location).create(overwrite=True) as file:
+        file.write(metadata.model_dump_json().encode())

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.retention import rows
-from tests.policy.support import ALL, RECENT, as_version_1, destructive, fill, keep, nightly
+from tests.policy.support import ALL, RECENT, as_version_1, destructive, fill, keep, nightly, remove_old_schemas
 from tests.retention.scene import COLUMNS, TODAY, WEEK, days_ago, instant
 
 BORN = {"name": "born", "type": "timestamptz"}
@@ -102,6 +102,8 @@ def test_no_apply_lets_retention_pass_to_a_column_that_took_the_name(local, keys
         as_version_1(local)
     rename(local, "ts", "loaded")
     rename(local, "born", "ts")
+    if "definition" in keys:
+        remove_old_schemas(local.table)
 
     assert nightly(local).blocked == ["retention-column"]
     local.assert_blocked("retention-column")

@@ -9,6 +9,7 @@ from tests.gitops.repository import commit, git
 from tests.harness.case import column, drop, nested, table
 from tests.harness.rows import sample_rows
 from tests.hive.support import ID_AND_DAY, put
+from tests.policy.support import remove_old_schemas
 
 PLAIN = table("id long", "name string")
 
@@ -66,10 +67,7 @@ def test_a_column_that_another_engine_dropped_is_not_added_again(lake):
 
 def test_a_dropped_column_is_remembered_after_its_schemas_are_removed(lake):
     applied(lake, PLAIN, table("id long", dropped_columns=["name"]), table("id long"))
-    live = lake.table("db.t")
-    metadata = live.metadata.model_copy(update={"schemas": [live.schema()]})
-    with live.io.new_output(live.metadata_location).create(overwrite=True) as file:
-        file.write(metadata.model_dump_json().encode())
+    remove_old_schemas(lake.table("db.t"))
     lake.declare(PLAIN)
     assert lake.plan().blocked == ["column-was-dropped"]
 

@@ -74,19 +74,26 @@ def test_rolling_back_a_rewrite(local, keys):
     assert local.data_files() == files and local.ids() == [1, 2, 3]
 
 
-def test_copying_expired_rows_back_keeps_later_writes(java):
-    java.create()
-    java.append((1, days_ago(90)), (2, TODAY))
+def test_copying_expired_rows_back_keeps_later_writes_and_follows_the_columns(java):
+    def text(name, **keys):
+        return {"name": name, "type": "string", **keys}
+
+    java.create(columns=[*COLUMNS, text("gone"), text("first"), text("last")])
+    java.append((1, days_ago(90), "x", "Ada", "Lovelace"), (2, TODAY))
     java.create(retention=ROWS)
     snapshot = last_apply(java).snapshot_id
     java.append((3, TODAY))
-    java.create(retention=None)
+    columns = [text("last"), text("added"), text("given", renamed_from="first"), *reversed(COLUMNS)]
+    java.create(retention=None, columns=columns, dropped_columns=["gone"])
 
-    statement = recipe("Copy expired rows back", "sql").replace("prod.ods.orders", java.spark_name)
-    statement = statement.replace("4125098730615432871", str(snapshot)).replace("order_ts", "ts")
-    java.judge.sql(statement.replace("2025-03-01", f"{days_ago(30):%F}").rstrip(";\n"))
+    script = recipe("Copy expired rows back", "sql").replace("prod.ods.orders", java.spark_name)
+    script = script.replace("4125098730615432871", str(snapshot)).replace("order_ts", "ts")
+    for statement in script.replace("2025-03-01", f"{days_ago(30):%F}").split(";")[:-1]:
+        java.judge.sql(statement)
 
-    assert java.ids() == [1, 2, 3]
+    assert java.ids() == [1, 2, 3] and list(java.table.refs()) == ["main"]
+    restored = java.judge.sql(f"SELECT given, last, added FROM {java.spark_name} WHERE id = 1")
+    assert restored == [{"given": "Ada", "last": "Lovelace", "added": None}]
 
 
 @pytest.mark.parametrize("step", ["keep_data", "with_data", "expiry"])

@@ -1,11 +1,18 @@
 """Holds row retention to one column by its field id, since another column can take its name."""
 
+from dataclasses import dataclass
+
 from reconciler.model.names import ColumnPath, show_path
 from reconciler.model.table import DeclaredTable, LiveTable
 from reconciler.model.types import Field, children, resolve, walk
-from reconciler.plan.facts import Facts
+from reconciler.plan.facts import Facts, Question
 from reconciler.plan.findings import Block
 from reconciler.plan.questions import PastNames
+
+
+@dataclass(frozen=True)
+class KeepsEverySchema(Question[bool]):
+    """Whether the table's metadata still has all the schemas that the table has had. Other engines may remove some."""
 
 
 def column_id(columns: tuple[Field, ...], path: ColumnPath) -> int | None:
@@ -19,12 +26,14 @@ def column_path(live: LiveTable, id_: int | None) -> ColumnPath | None:
 def recorded_column_id(live: LiveTable, facts: Facts) -> int | None:
     """The id of the column that row retention was applied to, or None if that cannot be known.
 
-    A record of version 1 has only the name. That is enough if just one column has ever had it.
+    A record of version 1 has only the name. That is enough if the schemas show that just one column ever had it.
     """
     if live.record is None or live.record.policy.rows is None:
         return None
     if live.record.retention_column_id is not None:
         return live.record.retention_column_id
+    if not facts[KeepsEverySchema()]:
+        return None
     id_ = 0
     for name in live.record.policy.rows.column:
         holders = facts[PastNames()].get((id_, name), frozenset())

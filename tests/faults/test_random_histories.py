@@ -1,45 +1,142 @@
-"""Seeded sequences of declarations, writes and applies, against an in-memory model of the rows."""
+"""Seeded sequences of commits, writes and applies, beside other tables and catalogs, against a model of the rows.
 
-import copy
+After every event, each table of each catalog must still hold the rows that the newest commit says to keep.
+"""
+
+import json
+import os
 import random
+import subprocess
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import count
+from unittest import mock
 
 import pytest
+from pyiceberg.manifest import DataFile
+from pyiceberg.types import StringType
 
+from reconciler.iceberg import foreign_metadata
+from reconciler.run import applying, planning
 from tests.faults import SOAK
-from tests.support.files import by_id
+from tests.faults.random_edits import Edits, without_hints
+from tests.ownership.sharing import add_environment, clone, second_catalog
+from tests.support.files import by_id, path_of
 from tests.support.lakehouse import Lakehouse
 
 SEQUENCES = 2000 if SOAK else 10
 BATCH = 20 if SOAK else 5
-WIDER = {"int": "long", "float": "double", "decimal(9,2)": "decimal(18,2)"}
-TYPES = [*WIDER, "long", "string", "boolean", "date"]
-KEEP = timedelta(days=30)
+EVENTS = 7
 # All that a well-formed edit can be refused for here. Any other block, and any error, fails the test.
 REFUSALS = {"column-in-partition-spec", "partition-name-taken"}
+SHARING = {"shared-location", "files-borrowed", "files-not-owned"}
+
+
+def ids_in(table):
+    return set(table.scan(selected_fields=("id",)).to_arrow()["id"].to_pylist())
+
+
+def is_expired(row, declared):
+    keep = declared.get("retention", {}).get("rows", {}).get("keep")
+    return bool(keep and row["ts"]) and row["ts"] < datetime.now(UTC) - timedelta(days=int(keep[:-1]))
 
 
 class History:
+    """`declared` is what was last applied, and `newest` is what the newest commit says."""
+
     def __init__(self, lake, seed):
-        self.lake, self.chance = lake, random.Random(seed)
-        self.numbers = count()
+        self.lake, self.chance, self.numbers = lake, random.Random(seed), count()
+        self.edits = Edits(self.chance, self.numbers)
+        columns = {"id": "long", "ts": "timestamptz", "a": "int"}
         self.declared = {
             "table": "db.t",
             "format_version": self.chance.choice([1, 2, 2]),
-            "columns": [
-                {"name": "id", "type": "long"},
-                {"name": "ts", "type": "timestamptz"},
-                {"name": "a", "type": "int"},
-            ],
+            "columns": [{"name": name, "type": type_} for name, type_ in columns.items()],
             "allow": ["mass-expiry"],
         }
-        self.rows, self.freed = [], []
-        self.apply(self.declared)
+        if self.chance.random() < 0.7:
+            self.edits.govern(self.declared)
+        self.rows, self.earlier, self.others, self.staging = [], [], [], None
+        self.git("init", "--quiet")
+        self.merge(self.declared)
+
+    @property
+    def table(self):
+        return self.lake.table(self.declared["table"])
+
+    def git(self, *arguments):
+        """Every commit comes from another clock."""
+        date = f"{datetime.now(UTC) + timedelta(hours=self.chance.choice([-30, 0, 0, 30])):%Y-%m-%dT%H:%M:%SZ}"
+        settings = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        environment = os.environ | {"GIT_COMMITTER_DATE": date}
+        subprocess.run(["git", *settings, *arguments], cwd=self.lake.root, env=environment, check=True)
+
+    def commit(self, declared):
+        keys = ("partition_by", "sort_by") if "columns" in declared else ()
+        spelled = {key: [form.format(name) for form, name in declared.get(key, [])] for key in keys}
+        self.lake.declare(declared | spelled)
+        self.git("add", "tables")
+        self.git("commit", "--quiet", "--allow-empty", "--message", "Change the table")
+        self.newest = declared
+
+    def run(self, *arguments, days=0):
+        """An apply on a machine whose clock is `days` ahead. It may be blocked, but may not fail."""
+
+        class Clock(datetime):
+            @classmethod
+            def now(cls, tz=None):
+                return datetime.now(tz) + timedelta(days=days)
+
+        with mock.patch.object(planning, "datetime", Clock), mock.patch.object(applying, "datetime", Clock):
+            outcome = self.lake.run("apply", "--yes", "--format", "json", *arguments)
+        assert outcome.status == 0 or outcome.blocked, outcome.text
+        assert not any(each["errors"] for each in outcome.json["results"]), outcome.text
+        return outcome
+
+    def merge(self, new, refusals=REFUSALS):
+        self.commit(new)
+        outcome = self.run()
+        if refused := set(outcome.blocked) - SHARING:
+            assert refusals is None or refused <= refusals, outcome.text
+            self.nightly()
+            return self.commit(self.declared)
+        if "create_table" in outcome.kinds:
+            assert not self.earlier, outcome.text
+        plan = self.lake.plan()
+        assert plan.kinds == [] and set(plan.blocked) <= SHARING, plan.text
+        self.follow(new)
+        return None
+
+    def follow(self, new):
+        """Bring the model up to a declaration that has been applied."""
+        names, old = [each["name"] for each in new["columns"]], self.declared
+        self.earlier.append(old)
+        self.declared = new
+        ids = {field.name: field.field_id for schema in self.table.schemas().values() for field in schema.fields}
+        self.edits.freed |= {c["name"]: ids[c["name"]] for c in old["columns"] if c["name"] not in names}
+        for name in (*names, *(each.get("renamed_from") for each in new["columns"])):
+            self.edits.freed.pop(name, None)
+        self.rows = [
+            {c["name"]: row.get(c["name"], row.get(c.get("renamed_from"))) for c in new["columns"]}
+            for row in self.rows
+            if not is_expired(row, new)
+        ]
+
+    def check(self):
+        """Rows that the newest commit lets go may be gone. No other may be, in any table."""
+        present = ids_in(self.table)
+        assert [row for row in self.rows if row["id"] not in present and not is_expired(row, self.newest)] == []
+        self.rows = [row for row in self.rows if row["id"] in present]
+        self.check_others()
+
+    def check_others(self):
+        for load, ids in self.others:
+            assert ids_in(load()) == ids, load().name()
+
+    # The events follow.
 
     def write(self):
-        sources = [each.source_id for each in self.lake.table(self.declared["table"]).spec().fields]
+        sources = [each.source_id for each in self.table.spec().fields]
         if len(set(sources)) < len(sources):
             return  # PyIceberg cannot write where format 1 has kept a void field beside its successor
         for _ in range(self.chance.randint(1, 3)):
@@ -58,112 +155,124 @@ class History:
         }
         return row | {"id": next(self.numbers)}
 
+    def edit(self):
+        self.merge(self.edits.edit(self.declared))
+
     def compact(self):
-        options = self.chance.choice([[], ["--all"]])
-        outcome = self.lake.run("compact", self.declared["table"], "--yes", *options)
+        outcome = self.lake.run("compact", self.declared["table"], "--yes", *self.chance.choice([[], ["--all"]]))
         assert outcome.status == 0, outcome.text
 
-    def edit(self):
-        new = copy.deepcopy(self.declared)
-        for holder in (new, *new["columns"]):
-            holder.pop("renamed_from", None)
-        new.pop("dropped_columns", None)
-        edits = [
-            self.add,
-            self.rename,
-            self.drop,
-            self.widen,
-            self.shuffle,
-            self.lay_out,
-            self.lay_out,
-            self.govern,
-            self.move,
-        ]
-        for edit in sorted(self.chance.sample(edits, self.chance.randint(1, 3)), key=edits.index):
-            edit(new)
-        self.apply(new)
+    def nightly(self):
+        """Two days on, every replaced snapshot and every orphan is due."""
+        self.run("--only", "maintenance", days=self.chance.choice([-1, 0, 2, 2, 2]))
+        self.check()
 
-    def existing(self, new):
-        old = {each["name"] for each in self.declared["columns"]} - {"id", "ts"}
-        return self.chance.choice([each for each in new["columns"] if each["name"] in old] or [None])
+    def commit_after_a_fast_clock(self):
+        def shift(millis):
+            path = path_of(self.table.metadata_location)
+            document = json.loads(path.read_text())
+            document["last-updated-ms"] += millis
+            for entry in (*document["snapshots"], *document["snapshot-log"], *document["metadata-log"]):
+                entry["timestamp-ms"] += millis
+            path.write_text(json.dumps(document))
 
-    def add(self, new):
-        name = self.freed.pop() if self.freed and self.chance.random() < 0.5 else f"c{next(self.numbers)}"
-        new["columns"].insert(
-            self.chance.randint(0, len(new["columns"])), {"name": name, "type": self.chance.choice(TYPES)}
-        )
+        shift(300_000)
+        ahead = self.table.metadata.last_updated_ms
+        self.compact()
+        assert self.table.metadata.last_updated_ms >= ahead
+        shift(-300_000)  # PyIceberg, which writes next, would date its commit before the last
 
-    def rename(self, new):
-        if column := self.existing(new):
-            old, name = column["name"], f"c{next(self.numbers)}"
-            column |= {"name": name, "renamed_from": old}
-            for key in ("partition_by", "sort_by"):
-                new[key] = [(form, name if source == old else source) for form, source in new.get(key, [])]
+    def blocked_merge(self):
+        """Another engine's column blocks the apply of a longer retention, and the nightly run comes first."""
+        name, new = f"c{next(self.numbers)}", without_hints(self.declared)
+        self.write()
+        self.table.update_schema().add_column(name, StringType()).commit()
+        new["retention"] = new.get("retention", {}) | {"rows": {"column": "ts", "keep": "90d"}}
+        if self.chance.random() < 0.5:
+            del new["retention"]["rows"]
+        self.commit(new)
+        assert "undeclared-column" in self.run().blocked
+        self.nightly()
+        self.merge(new | {"columns": [*new["columns"], {"name": name, "type": "string"}]})
 
-    def drop(self, new):
-        if column := self.existing(new):
-            new["columns"].remove(column)
-            new["dropped_columns"] = [column["name"]]
-            for key in ("partition_by", "sort_by"):
-                new[key] = [(form, source) for form, source in new.get(key, []) if source != column["name"]]
+    def revert(self):
+        """It may be refused for any reason, but must not bring a column back as NULLs."""
+        before = self.declared
+        self.merge(self.earlier[-1], refusals=None)
+        assert {each["name"] for each in self.declared["columns"]} <= {each["name"] for each in before["columns"]}
 
-    def widen(self, new):
-        column = self.chance.choice(new["columns"])
-        column["type"] = WIDER.get(column["type"], column["type"])
+    def rerun_an_old_job(self):
+        self.write()
+        self.git("commit", "--quiet", "--allow-empty", "--message", "Change something else")
+        self.git("checkout", "--quiet", f"HEAD~{min(len(self.earlier), self.chance.randint(2, 3))}")
+        self.run()
+        self.nightly()
+        self.git("checkout", "--quiet", "-")
+        self.merge(self.declared)
 
-    def shuffle(self, new):
-        self.chance.shuffle(new["columns"])
+    def lend(self):
+        catalog, name, table = self.lake.catalog, f"db.other{next(self.numbers)}", self.table
+        how = self.chance.choice(["files", "registered", "clone"])
+        if how == "registered":
+            catalog.register_table(name, table.metadata_location)
+        elif how == "clone":
+            clone(catalog, name, table, f"file://{self.lake.warehouse}/{name}")
+        else:
+            other = catalog.create_table(name, table.schema().select("id"))
+            with other.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+                for file in (task.file for task in table.scan().plan_files()):
+                    kept = ("content", "file_path", "file_format", "record_count", "file_size_in_bytes")
+                    append.append_data_file(DataFile.from_args(partition=[], **{k: getattr(file, k) for k in kept}))
+        self.others.append((lambda: catalog.load_table(name), ids_in(catalog.load_table(name))))
 
-    def lay_out(self, new):
-        forms = {
-            "timestamptz": ["day({})", "month({})"],
-            "string": ["{}", "truncate(1, {})"],
-            "int": ["{}", "bucket(2, {})"],
-        }
-        choices = [(self.chance.choice(forms[c["type"]]), c["name"]) for c in new["columns"] if c["type"] in forms]
-        new["partition_by"] = self.chance.sample(choices, self.chance.randint(0, min(2, len(choices))))
-        new["sort_by"] = self.chance.choice([[], [("{} desc", self.chance.choice(new["columns"])["name"])]])
+    def second_catalog(self):
+        """Either an environment of the project, which is applied to as well, or one that shows only by its commits."""
+        if self.staging is None:
+            second = self.staging = second_catalog(self.lake, same_warehouse=self.chance.random() < 0.3)
+            copy = second.catalog.register_table(self.declared["table"], self.table.metadata_location)
+            self.is_environment, self.staged_rows = self.chance.random() < 0.6, list(self.rows)
+            if self.is_environment:
+                add_environment(self.lake, "staging", catalog=second.properties)
+            for number in range(0 if self.is_environment else 2):
+                copy.transaction().set_properties(number=str(number)).commit_transaction()
 
-    def govern(self, new):
-        new["files"] = {"min_files": 2, "rewrite_old_partitions": self.chance.random() < 0.5}
-        rows = {"rows": {"column": "ts", "keep": f"{KEEP.days}d"}} if self.chance.random() < 0.5 else {}
-        new["retention"] = {"snapshots": "1h", "orphan_files": "1d", **rows}
+            def load():
+                tables = map(second.catalog.load_table, second.catalog.list_tables("db"))
+                return next(each for each in tables if each.metadata.table_uuid == copy.metadata.table_uuid)
 
-    def move(self, new):
-        new |= {"table": f"db.t{next(self.numbers)}", "renamed_from": new["table"], "format_version": 2}
+            self.load_staged, self.staged_ids = load, ids_in(copy)
+            self.others.append((load, self.staged_ids))
+        if self.is_environment and self.chance.random() < 0.7:
+            for arguments, days in (((), 0), (("--only", "maintenance"), 2)):
+                self.run("--env", "staging", *arguments, days=days)
+            expired = {row["id"] for row in self.staged_rows if is_expired(row, self.newest)}
+            self.staged_ids -= expired - ids_in(self.load_staged())
 
-    def declare(self, declared):
-        spelled = {
-            key: [form.format(name) for form, name in declared.get(key, [])] for key in ("partition_by", "sort_by")
-        }
-        self.lake.declare(declared | spelled)
-
-    def apply(self, new):
-        self.declare(new)
-        outcome = self.lake.run("apply", "--yes", "--format", "json")
-        if outcome.status:
-            assert outcome.stdout, outcome.text
-            assert set(outcome.blocked) and set(outcome.blocked) <= REFUSALS, outcome.text
-            return self.declare(self.declared)
-        self.lake.assert_converged()
-        names = [each["name"] for each in new["columns"]]
-        self.freed += [each["name"] for each in self.declared["columns"] if each["name"] not in names]
-        self.rows = [
-            {c["name"]: row.get(c.get("renamed_from", c["name"])) for c in new["columns"]} for row in self.rows
-        ]
-        if "rows" in new.get("retention", {}):
-            self.rows = [row for row in self.rows if row["ts"] is None or row["ts"] > datetime.now(UTC) - KEEP]
-        self.declared = new
-        return None
+    def drop_and_revert(self):
+        self.commit({"table": self.declared["table"], "drop": "with_data"})
+        outcome = self.run()
+        assert set(outcome.blocked) <= SHARING and (self.others or not outcome.blocked), outcome.text
+        if not outcome.blocked:
+            self.commit(self.declared)
+            assert self.run().blocked and not self.lake.catalog.table_exists(self.declared["table"])
+        self.check_others()
 
 
 @pytest.mark.parametrize("first", range(0, SEQUENCES, BATCH))
-def test_no_row_is_lost_or_changed(first, tmp_path, judge):
+def test_no_row_is_lost_or_changed(first, tmp_path, judge, monkeypatch):
+    monkeypatch.setattr(foreign_metadata, "COMMIT_SECONDS", 0)
     for seed in range(first, first + BATCH):
-        history = History(Lakehouse(tmp_path / str(seed)), seed)
+        print(f"seed {seed}")
+        history = History(Lakehouse(tmp_path / str(seed) / "lake"), seed)
+        events = [history.write, history.edit, history.edit, history.edit, history.compact, history.nightly]
+        events += [history.lend, history.second_catalog, history.blocked_merge, history.revert]
+        events += [history.rerun_an_old_job, history.commit_after_a_fast_clock]
         history.write()
-        for _ in range(6):
-            history.chance.choice([history.write, history.edit, history.edit, history.edit, history.compact])()
-        location = history.lake.table(history.declared["table"]).metadata_location
-        assert by_id(judge.rows(location)) == by_id(history.rows), f"seed {seed}"
-        history.lake.catalog.close()
+        for event in [*history.chance.choices(events, k=EVENTS), history.nightly]:
+            print(" ", event.__name__)
+            event()
+            history.check()
+        assert by_id(judge.rows(history.table.metadata_location)) == by_id(history.rows)
+        history.drop_and_revert()
+        for lake in filter(None, (history.lake, history.staging)):
+            lake.catalog.close()

@@ -57,12 +57,9 @@ def review(step: RemoveOrphans, situation: Situation) -> Findings:
     found = situation.facts[OrphansBefore(step.cutoff, step.keep)]
     if blocks := _blocks(found, situation):
         return Findings().add(*blocks)
-    findings = Findings().add(
-        *(
-            Hazard("files-spared", f"{count(n, 'unreferenced file')} will stay: {why}")
-            for why, n in found.spared.items()
-        )
-    )
+    findings = Findings()
+    for reason, files in found.spared.items():
+        findings.add(Hazard("files-spared", f"{count(files, 'unreferenced file')} will stay: {reason}"))
     will_roll = _log_will_roll(found, situation)
     if not (found.sizes or will_roll):
         return findings

@@ -1,3 +1,4 @@
+import pyarrow as pa
 import pytest
 
 from reconciler.model.properties import WRITE_PATHS
@@ -5,7 +6,7 @@ from reconciler.remote.metastore import Metastore
 from reconciler.remote.retries import Transient
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.local import LocalStore
-from tests.hive.support import ID_AND_DAY, put, tree
+from tests.hive.support import put, tree
 
 
 @pytest.mark.parametrize("external", [True, False])
@@ -66,10 +67,12 @@ def test_a_shared_folder_blocks(hive, where):
         hive.create("other")
         hive.add_partition("a", folder=folder / "day=a", name="other")
     elif where == "iceberg":
-        hive.declare({"table": "ice.t", "location": str(folder / "ice"), "columns": ID_AND_DAY})
-        hive.apply()
+        hive.catalog.create_namespace("ice")
+        hive.catalog.create_table("ice.t", pa.schema([("id", pa.int64())]), location=str(folder / "ice"))
     else:
-        hive.create("other", location=str(folder if where == "same" else folder / "sub"))
+        other = hive.entry()
+        other.tableName, other.sd.location = "other", str(folder if where == "same" else folder / "sub")
+        hive.client.once("create_table", other)
     hive.file(drop="with_data")
     assert (hive.plan().blocked, hive.run("apply", "--yes").status, hive.ids()) == (["shared-location"], 1, [1])
 

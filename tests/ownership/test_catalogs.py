@@ -257,4 +257,4 @@ def test_every_catalog_frees_a_table_that_another_engine_created_in_its_warehous
 
     scene.create(table=scene.name, retention=EXPIRY)
 
-    assert scene.files() & {lent, replaced} == {lent}
+    assert [scene.table.io.new_input(each).exists() for each in (lent, replaced)] == [True, False]

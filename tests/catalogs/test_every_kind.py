@@ -104,7 +104,7 @@ def test_a_table_that_cannot_be_loaded_is_not_a_missing_one(any_lake, damage, re
         if damage:
             catalog.storage().write(location, damage)
         else:
-            catalog.storage().move(location, f"{location}.away")
+            catalog.storage().store(location).delete([location])
     if lake.properties["type"] == "rest" and damage:
         lake.properties["request-timeout"] = "0.5"  # Java tries to read the file for minutes
         lake.configure()

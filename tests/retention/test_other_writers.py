@@ -67,7 +67,7 @@ def test_an_audit_that_begins_during_a_compaction_is_not_stranded(local, before_
 @pytest.mark.parametrize("properties", [WAP, {}])
 def test_a_branch_that_is_level_with_main_follows_it_or_is_named(local, properties):
     audit(local, commits=0, files=FILES, properties=properties)
-    assert local.lake.plan().hazards == ([] if properties else ["publish-will-fail"])
+    assert local.lake.plan().hazards == ["branch-follows-main" if properties else "publish-will-fail"]
     local.apply()
     assert len(local.data_files()) == 1 and can_fast_forward(local) == bool(properties)
     assert local.ids(local.table.refs()["audit"].snapshot_id) == [1, 2, 3]

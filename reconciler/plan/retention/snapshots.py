@@ -14,7 +14,7 @@ from reconciler.plan.ownership.guard import may_delete_expired
 from reconciler.plan.questions import CatalogLimits
 from reconciler.plan.retention.expiry import Expiry, ExpiryLimits, first_expired, markers_to_repeat, select
 from reconciler.plan.retention.guards import gc_disabled, unreadable_metadata
-from reconciler.plan.retention.timeline import FOR_EVER, MAX_REF_AGE_PROPERTY, SnapshotTimeline, Timeline, millis
+from reconciler.plan.retention.timeline import FOR_EVER, MAIN, MAX_REF_AGE_PROPERTY, SnapshotTimeline, Timeline, millis
 from reconciler.plan.retention.unpublished import publish_will_fail
 from reconciler.plan.situation import Situation
 from reconciler.steps.compaction import Compact
@@ -152,7 +152,11 @@ def _after(
     # We write no snapshot to a format 3 table, so there the snapshots back to each marker stay.
     repeats = {} if situation.live.has_row_lineage else markers_to_repeat(later, limits)
     expiry = select(later, limits, repeats)
-    repeated = (f"{each} (until {each.day(MARKER_LIFETIME)})" for markers in repeats.values() for each in markers)
+    repeated = (
+        f"{each}{'' if branches == (MAIN,) else ' on ' + ' and '.join(branches)} (until {each.day(MARKER_LIFETIME)})"
+        for branches, markers in repeats.items()
+        for each in markers
+    )
     retired = (
         f"{marker} (last commit {marker.day()})"
         for ref in later.branches
@@ -191,6 +195,9 @@ def _releases_specs(situation: Situation) -> bool:
     timeline = situation.facts[SnapshotTimeline()]
     if any(each.holds_main for each in timeline.unpublished()):
         return False
+    rewrites = any(isinstance(each, ExpireRows | Compact) for each in situation.pending)
+    if len(timeline.branches_at_main()) > 1 and not rewrites:
+        return False  # the other branch would hold the spec, and could no longer be published
     traces = situation.facts[CurrentSpecs()]
     emptying = any(
         isinstance(each, ExpireRows) or (isinstance(each, Compact) and (each.moved_size or each.delete_files))

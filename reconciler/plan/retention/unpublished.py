@@ -31,7 +31,13 @@ def protect_unpublished(findings: Findings, situation: Situation) -> Findings:
     stranded = [each.name for each in timeline.unpublished() if each.needs_main_unchanged]
     level = [f"branch {name}" for name in timeline.branches_at_main() if name != MAIN]
     keeps_rows = isinstance(step, Compact) and step.engine == "local"
-    if not (keeps_rows and wap_enabled(situation.live.definition.properties)):
+    if level and keeps_rows and wap_enabled(situation.live.definition.properties):
+        message = (
+            f"compaction moves {some(level)} along with main, with the same rows, so that the next write to it can "
+            "be published"
+        )
+        findings.add(Hazard("branch-follows-main", message))
+    else:
         stranded += level
     if stranded:
         findings.add(publish_will_fail(step.label, stranded))

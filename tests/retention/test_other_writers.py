@@ -221,3 +221,35 @@ def test_the_files_of_a_dropped_tag_outlive_a_run_that_died_after_its_commit(tag
 
     assert "they belong to late" in " ".join(scene.lake.apply().text.split())
     assert files <= scene.files()
+
+
+@pytest.mark.jvm
+def test_a_dropped_tag_that_cannot_be_put_back_stops_later_deletions(tagged_late, proxy):
+    scene, files = tagged_late()
+    gateway = proxy(scene.lake.properties["uri"])
+    scene.lake.properties["uri"] = gateway.url
+    scene.lake.configure()
+    gateway.inject(400, "POST", body="add-snapshot", times=None)
+
+    outcomes = [scene.lake.run("apply", "--yes") for _ in range(2)]
+
+    assert all(each.status == 1 and "late was created" in " ".join(each.text.split()) for each in outcomes)
+    assert files <= scene.files()
+
+
+@pytest.mark.jvm
+def test_a_dropped_tag_of_a_format_3_table_keeps_its_row_ids(stage, before_commit):
+    scene = stage("rest", java=True)
+    scene.lake.catalog.create_namespace("db")
+    name, sql = scene.spark_name, scene.judge.sql
+    sql(f"CREATE TABLE {name} (id long, ts timestamp) USING iceberg TBLPROPERTIES ('format-version'='3')")
+    for statement in ("INSERT INTO {} VALUES (1, NULL)", "INSERT OVERWRITE {} VALUES (2, NULL)"):
+        sql(statement.format(name))
+    scene.create(retention=SNAPSHOTS)
+    old, scene.now = scene.snapshots()[0], instant() + WEEK
+    before_commit(lambda: scene.point("late", old, "tag"))
+
+    assert "put back" in " ".join(scene.lake.run("apply", "--yes").text.split())
+
+    sql(f"REFRESH TABLE {name}")
+    assert sql(f"SELECT id, _row_id AS r FROM {name} VERSION AS OF 'late'") == [{"id": 1, "r": 0}]

@@ -107,10 +107,8 @@ _MOST_COUNTS = 200_000
 
 
 def _count_files(rows: list[Listed]) -> int | None:
-    try:
-        return sum([row.added_files_count + row.existing_files_count for row in rows])  # type: ignore[operator]
-    except TypeError:  # format 1 may leave the counts out
-        return None
+    counts = [row.added_files_count for row in rows] + [row.existing_files_count for row in rows]
+    return None if None in counts else sum(filter(None, counts))  # format 1 may leave the counts out
 
 
 def count_files(storage: Storage, snapshot: Snapshot) -> int | None:

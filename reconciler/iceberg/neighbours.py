@@ -9,8 +9,9 @@ from pyiceberg.table.snapshots import Operation, Snapshot
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.completeness import require_whole_lists
+from reconciler.iceberg.manifests.entries import paths_outside
 from reconciler.iceberg.manifests.fetch import MissingMetadata
-from reconciler.iceberg.reach import files_in, manifests_of, metadata_files, reach
+from reconciler.iceberg.reach import manifests_of, metadata_files, reach
 from reconciler.model import locations
 from reconciler.model.names import TableName
 from reconciler.model.properties import NAME_MAPPING, gc_enabled, own_folders
@@ -53,7 +54,7 @@ class Surveyed:
         def scan(table: "Surveyed") -> set[str]:
             assert table.storage is not None
             manifests = manifests_of(table.storage, table.snapshots)
-            files = (file.location for file in files_in(table.storage, manifests.values()))
+            files = paths_outside(table.storage, manifests.values(), table.neighbour.folders[0])
             return table.list_folders | set(map(_folder_of, manifests)) | set(map(_folder_of, files))
 
         try:

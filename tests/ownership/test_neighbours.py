@@ -93,6 +93,21 @@ def test_a_clone_with_a_uuid_of_its_own_keeps_its_rows(local_lender, forgets_its
     assert ids(catalog, "db.copy") == [1, 7]
 
 
+def test_one_borrowed_file_among_a_tables_own_is_seen(local_lender):
+    scene, catalog = local_lender, local_lender.lake.catalog
+    merging = {"commit.manifest-merge.enabled": "true", "commit.manifest.min-count-to-merge": "2"}
+    borrow(catalog, "db.other", scene.table).transaction().set_properties(merging).commit_transaction()
+    for id_ in (7, 8):
+        append(catalog, "db.other", id_)
+    other = catalog.load_table("db.other")
+    assert len(other.current_snapshot().manifests(other.io)) == 1
+    replace_and_wait(scene)
+
+    scene.apply()
+
+    assert ids(catalog, "db.other") == [1, 7, 8]
+
+
 def test_a_borrower_that_spells_the_folder_through_a_link_is_seen(local_lender, tmp_path):
     scene = local_lender
     (file,) = map(path_of, scene.data_files())

@@ -1,10 +1,11 @@
 """Decodes the live entries of manifests."""
 
 import json
+import re
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -156,6 +157,28 @@ def scan(
             for _, rows in _live(container, _compile(container.schema, None, counts)[0]):
                 for row in rows:
                     yield listed, row[ids.DATA_FILE]
+
+
+def paths_outside(storage: Storage, manifests: Iterable[Listed], folder: str) -> Iterator[str]:
+    """The path of each live entry that does not start with `folder`, and perhaps of others.
+
+    An entry's path is followed by its file format. So a block in which as many paths start with `folder` as it has
+    entries holds no other path, and searching its bytes for that is several times as fast as decoding it.
+    """
+    inside = re.compile(re.escape(f"{folder}/".encode()) + rb"[^\0-\x1f]*+(?:\x0ePARQUET|\x06ORC|\x08AVRO)")
+
+    def is_inside(count: int, block: bytes) -> bool:
+        return ":/" in folder and b"/../" not in block and len(inside.findall(block)) == count
+
+    by_path = {listed.manifest_path: listed for listed in manifests}
+    for location, content in fetch(storage, by_path):
+        with avro.decoding(location):
+            container = _open(content, by_path[location])
+            others = [
+                (n, raw) for n, raw in container.blocks if not is_inside(n, avro.decompress(container.codec, raw))
+            ]
+            for _, rows in _live(replace(container, blocks=others), _compile(container.schema, None, False)[0]):
+                yield from (row[ids.DATA_FILE][ids.PATH] for row in rows)
 
 
 def _referenced_file(row: Row) -> str | None:

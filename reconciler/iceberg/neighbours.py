@@ -13,7 +13,7 @@ from reconciler.iceberg.manifests.entries import paths_outside
 from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.reach import manifests_of, metadata_files, reach
 from reconciler.model import locations
-from reconciler.model.names import TableName
+from reconciler.model.names import TableName, show_table
 from reconciler.model.properties import NAME_MAPPING, gc_enabled, own_folders
 from reconciler.plan.ownership.questions import Neighbour, Unreadable
 from reconciler.secrets import one_line
@@ -141,5 +141,5 @@ def survey(catalog: Catalog, where: str) -> Survey:
     for other in catalog.other_tables(unlistable):
         tables.append(Surveyed(Neighbour(other.name, other.folders, where=where), catalog))
     roots = catalog.roots(unlistable)
-    labels = [Neighbour(name, (), where=where).label for name in sorted(unlistable)]
-    return Survey(tables, roots, [Unreadable(f"namespace {each}", "it cannot be listed") for each in labels])
+    labels = [f"{show_table(name)}.*" + (f" in {where}" if where else "") for name in sorted(unlistable)]
+    return Survey(tables, roots, [Unreadable(label, "the namespace cannot be listed") for label in labels])

@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 
 from pyiceberg.table import Table
 
@@ -58,11 +59,19 @@ def table_origin(catalog: Catalog, table: Table) -> Origin:
     except (ValueError, KeyError, TypeError) as error:
         raise ReconcileError(f"the table property {CATALOG} is damaged: unset it") from error
     # A restored dump of a catalog has its namespaces' marks too, but it is used as another environment.
-    if fingerprint == catalog.fingerprint or (
-        environment == here and f"{CATALOG}.{fingerprint}" in catalog.namespace_properties(name[:-1])
-    ):
+    if fingerprint == catalog.fingerprint or (environment == here and _has_moved(catalog, fingerprint)):
         return Origin(here, created_here=created)
     return Origin(here, other_catalog=environment)
+
+
+@lru_cache(maxsize=8)
+def _has_moved(catalog: Catalog, fingerprint: str) -> bool:
+    """Whether the catalog once had the address that `fingerprint` stands for. One that keeps no marks is believed."""
+    for namespace in catalog.list_namespaces(set()):
+        with contextlib.suppress(ReconcileError):
+            if f"{CATALOG}.{fingerprint}" in catalog.namespace_properties(namespace):
+                return True
+    return not catalog.keeps_namespace_properties
 
 
 def _was_created_here(catalog: Catalog, name: TableName, properties: Mapping[str, str]) -> bool:

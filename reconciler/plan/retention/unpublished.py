@@ -15,7 +15,7 @@ from reconciler.steps.compaction import Compact
 
 def protect_unpublished(findings: Findings, situation: Situation) -> Findings:
     """Put off the step in `findings`, which commits to main, while work awaits publishing, or say what it strands."""
-    if not findings.steps:
+    if not findings.steps or situation.live.snapshot_id is None:
         return findings
     step, timeline, now = findings.steps[0], situation.facts[SnapshotTimeline()], millis(situation.now)
     if waiting := [each.name for each in timeline.waiting(now) if each.holds_main]:

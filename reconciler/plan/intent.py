@@ -34,12 +34,18 @@ def _keeps_less(step: Step) -> bool:
 def asks_for(declaration: Declaration | None, step: Step) -> bool:
     """Whether `declaration` gives up at least as much as one of the `losing_steps` does. None stands for no file."""
     if isinstance(step, DropTable):
-        return isinstance(declaration, DeclaredDrop) and declaration.with_data >= step.with_data
+        return (
+            isinstance(declaration, DeclaredDrop)
+            and declaration.with_data >= step.with_data
+            and (step.resumed or declaration.drop_id in (None, step.identity))
+        )
     if not isinstance(declaration, DeclaredTable):
         return False
     match step:
         case DropColumn():
-            return any(entry.names[-1] == step.column.name for entry in declaration.dropped_columns)
+            # An entry may call the column's parents by other names, so one that only ends alike may be another's.
+            alike = [entry.names for entry in declaration.dropped_columns if entry.names[-1] == step.column.name]
+            return step.path in alike or (bool(alike) and not takes_back(declaration, step))
         case SetPolicy(new=policy) | Adopt(policy=policy) if policy:
             return set(step.deletes_more).isdisjoint(policy.deletes_more_than(declaration.policy))
         case SetProperty():

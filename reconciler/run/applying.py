@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -25,7 +25,7 @@ from reconciler.plan.situation import Situation
 from reconciler.run.session import Session, explain
 from reconciler.steps.base import DefinitionStep, MaintenanceStep, Step
 from reconciler.steps.compaction import Compact
-from reconciler.steps.table import DropTable
+from reconciler.steps.table import CreateTable, DropTable
 
 _ATTEMPTS = 5
 _WORKERS = 8
@@ -62,8 +62,9 @@ def apply_plan(
     rationed = job.budget.bytes_left is not None
     if rationed or job.budget.seconds_left is not None:
         tables.sort(key=lambda table: -gains.get(table.name, 0))
-    # Renames go first: they free names that other tables take, and change who is whose neighbour.
+    # What changes who is whose neighbour goes first. Renames lead, since they free names that other tables take.
     renaming = [table for table in tables if table.renames]
+    over_files = [table for table in tables if _may_create_over_files(table)]
     runs = {
         table.name: _TableRun(session, table, plan.maintenance_only, job, TableResult(table.name)) for table in tables
     }
@@ -72,8 +73,8 @@ def apply_plan(
     in_turn = ThreadPoolExecutor(1) if rationed and jobs != 1 else pool
     unreported = dict(runs)
     try:
-        if renaming:
-            list(pool.map(lambda table: runs[table.name].define(), renaming))
+        for early in filter(None, (renaming, over_files)):
+            list(pool.map(lambda table: runs[table.name].define(), early))
             session.forget_neighbours()
         started = [(in_turn if name in gains else pool).submit(run.finish) for name, run in runs.items()]
         for finished in as_completed(started):
@@ -87,6 +88,13 @@ def apply_plan(
             if run.result.done or run.result.failed:
                 on_result(run.result)
     return [run.result for run in runs.values()]
+
+
+def _may_create_over_files(table: TablePlan) -> bool:
+    """A new Hive table takes the files in its `location` for its rows, even if another table was about to drop them."""
+    return table.declaration.format == "hive" and any(
+        isinstance(step, CreateTable) and step.definition.location for step in table.steps
+    )
 
 
 @dataclass
@@ -179,6 +187,9 @@ class _TableRun:
             _require_unchanged(differences(self.plan.basis, outline(declared, live)))
         elif self.plan.basis:
             self.session.forget_neighbours()  # it has gone since the plan, perhaps only to another name
+        if isinstance(today := self.session.checked_out(declared), DeclaredDrop):  # it may have withdrawn a waiver
+            allow = tuple(code for code in declared.allow if code in today.allow)
+            declared = replace(declared, allow=allow, owns_files=declared.owns_files and today.owns_files)
         findings = self.settle(live, facts, partial(plan_drop, declared, live, facts))
         if findings.blocked:
             raise _Stop(*findings.blocked)

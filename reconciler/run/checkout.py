@@ -10,8 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import islice
+from posixpath import basename
 from typing import Literal
 
+from reconciler.declare.sources import DEFAULTS_FILES, PROJECT_FILE
 from reconciler.model.commit import ID_LENGTH, MOST_EARLIER, Commit
 from reconciler.model.names import TableName
 from reconciler.model.table import Declaration, DeclaredTable, LiveTable
@@ -50,8 +52,13 @@ class Checkout:
         return dict.fromkeys(each[:ID_LENGTH] for each in (*self._head.parents, *git.ancestors(self._root)))
 
     @cached_property
-    def _edited_files(self) -> list[str]:
-        return git.uncommitted_files(self._root)
+    def _edited_files(self) -> set[str]:
+        return set(git.uncommitted_files(self._root))
+
+    @cached_property
+    def _edited_shared_files(self) -> list[str]:
+        """Those that have a say in other files' tables."""
+        return [file for file in self._edited_files if file == PROJECT_FILE or basename(file).lower() in DEFAULTS_FILES]
 
     @cached_property
     def _branches_ahead(self) -> list[str]:
@@ -99,7 +106,8 @@ class Checkout:
         return Commit(ids[0], earlier=tuple(each for each in ids if each != ids[0])) if ids else None
 
     def _is_edited(self, declaration: Declaration) -> bool:
-        return any(shapes(file, declaration.source.file) for file in self._edited_files)
+        file = declaration.source.file
+        return file in self._edited_files or any(shapes(each, file) for each in self._edited_shared_files)
 
     def _standing(self, applied: Commit, declaration: Declaration) -> Literal["has", "lacks", "may lack"]:
         """Whether the checkout has the change that was last applied to the table."""

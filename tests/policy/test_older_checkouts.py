@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from reconciler.run import checkout
 from tests.gitops.repository import git
 from tests.policy.support import ALL, RECENT, as_version_1, fill, keep
 from tests.retention.scene import COLUMNS
@@ -212,3 +213,20 @@ def test_a_saved_plan_loses_nothing_that_the_checked_out_file_does_not_ask_for(l
     if today == "removed":
         (local.lake.root / "tables" / "table.yaml").unlink()
     assert "[stale-plan]" in apply().stdout and local.lake.rows(local.name) == before
+
+
+def test_a_saved_plan_does_not_take_one_dropped_column_for_another_of_its_name(local, plan):
+    local.create(columns=[*COLUMNS, {"name": "note", "type": "struct<text:string,ts:long>"}])
+    local.declare(columns=[COLUMNS[0], {"name": "note", "type": "struct<text:string,ts:long>"}], dropped_columns=["ts"])
+    apply = plan()
+    local.declare(columns=[*COLUMNS, {"name": "note", "type": "struct<text:string>"}], dropped_columns=["note.ts"])
+    assert "[stale-plan]" in apply().stdout and "ts" in local.table.schema().column_names
+
+
+def test_many_uncommitted_files_are_not_each_compared_with_every_table(full, local, monkeypatch):
+    full.commit()
+    for number in range(30):
+        local.lake.declare(local.declaration | {"table": f"db.t{number}"}, f"t{number}.yaml")
+    shapes, calls = checkout.shapes, []
+    monkeypatch.setattr(checkout, "shapes", lambda *files: calls.append(files) or shapes(*files))
+    assert len(local.lake.plan().kinds) == 31 and len(calls) <= 31

@@ -20,6 +20,9 @@ from reconciler.secrets import one_line
 from reconciler.storage.filesystem import Storage
 from reconciler.threads import workers
 
+_LISTINGS = 3
+"""A table that is listed and then not found may have been renamed, so the catalog is listed again."""
+
 
 class NeighbourGone(ReconcileError):
     """A table has been dropped, or renamed to a name that the survey does not know."""
@@ -60,9 +63,19 @@ class Surveyed:
         try:
             found = scan(self)
         except MissingMetadata:  # its snapshots may have expired since the survey
-            found = scan(_surveyed(self.catalog, self._reload(), self.neighbour.name, self.neighbour.where))
+            try:
+                found = scan(_surveyed(self.catalog, self._reload(), self.neighbour.name, self.neighbour.where))
+            except NeighbourGone:
+                if not self._was_purged():
+                    raise
+                found = set()
         self.snapshots = []
         return {folder for folder in found if not _is_in(self.neighbour.folders, folder)}
+
+    def _was_purged(self) -> bool:
+        """Whether a table that has lost its name and its manifests was dropped with its files, and not renamed."""
+        assert self.storage is not None
+        return self.storage.size(self.neighbour.metadata_location or "") is None
 
     def files(self) -> list[str]:
         """Every file that it reaches now. Its earlier metadata files are left out, since no query reads them."""
@@ -136,10 +149,17 @@ def survey(catalog: Catalog, where: str) -> Survey:
         return _surveyed(catalog, table, name, where) if table else None
 
     unlistable: set[TableName] = set()
-    with workers(catalog.concurrency) as pool:
-        tables = list(filter(None, pool.map(look, catalog.list_tables(unlistable))))
+    loaded: dict[TableName, Surveyed] = {}
+    for _ in range(_LISTINGS):
+        names = [name for name in catalog.list_tables(unlistable) if name not in loaded]
+        with workers(catalog.concurrency) as pool:
+            loaded |= {each.neighbour.name: each for each in pool.map(look, names) if each}
+        if loaded.keys() >= set(names):
+            break
+    tables = list(loaded.values())
     for other in catalog.other_tables(unlistable):
         tables.append(Surveyed(Neighbour(other.name, other.folders, where=where), catalog))
     roots = catalog.roots(unlistable)
-    labels = [f"{show_table(name)}.*" + (f" in {where}" if where else "") for name in sorted(unlistable)]
-    return Survey(tables, roots, [Unreadable(label, "the namespace cannot be listed") for label in labels])
+    labels = [f"{show_table(name)}.*" if name else "the catalog's namespaces" for name in sorted(unlistable)]
+    place = f" in {where}" if where else ""
+    return Survey(tables, roots, [Unreadable(label + place, "listing failed") for label in labels])

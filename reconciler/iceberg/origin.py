@@ -34,7 +34,7 @@ def _hash(catalog: Catalog, name: str) -> str:
 def catalog_property(catalog: Catalog, name: TableName, properties: Mapping[str, str]) -> dict[str, str]:
     """The property to commit to a table that has `properties`: none, if the table names its catalog already.
 
-    The namespace is marked too, so that the catalog is recognised if its address changes.
+    The namespace is marked too, so that the catalog is recognised if its address or its environment's name changes.
     """
     if CATALOG in properties:
         return {}
@@ -58,15 +58,16 @@ def table_origin(catalog: Catalog, table: Table) -> Origin:
         fingerprint, environment, created = stored["id"], stored["environment"], stored["created"]
     except (ValueError, KeyError, TypeError) as error:
         raise ReconcileError(f"the table property {CATALOG} is damaged: unset it") from error
-    # A restored dump of a catalog has its namespaces' marks too, but it is used as another environment.
-    if fingerprint == catalog.fingerprint or (environment == here and _has_moved(catalog, fingerprint)):
+    # A restored dump of a catalog has its namespaces' marks too, but it has another address and another environment.
+    may_be_here = environment == here or fingerprint == catalog.fingerprint_in(environment)
+    if fingerprint == catalog.fingerprint or (may_be_here and _has_mark(catalog, fingerprint)):
         return Origin(here, created_here=created)
     return Origin(here, other_catalog=environment)
 
 
 @lru_cache(maxsize=8)
-def _has_moved(catalog: Catalog, fingerprint: str) -> bool:
-    """Whether the catalog once had the address that `fingerprint` stands for. One that keeps no marks is believed."""
+def _has_mark(catalog: Catalog, fingerprint: str) -> bool:
+    """Whether we have written to this catalog under `fingerprint`. One that keeps no marks is believed."""
     for namespace in catalog.list_namespaces(set()):
         with contextlib.suppress(ReconcileError):
             if f"{CATALOG}.{fingerprint}" in catalog.namespace_properties(namespace):

@@ -36,6 +36,7 @@ class NeighbourIndex:
         self._warehouses: FolderMap[str] = FolderMap()
         self._sources = {source.catalog: source for source in sources}
         self._by_name: defaultdict[TableName, list[Surveyed]] = defaultdict(list)
+        self._our_uuids: set[str] = set()
         self._unlistable = list(unreachable)
         self._unscanned: set[Surveyed] = set()
         self._unreadable: set[Surveyed] = set()
@@ -58,12 +59,14 @@ class NeighbourIndex:
             if source.role == "catalog":
                 self._warehouses.add([self._folder(root)], root)
         for table in found.tables:
-            name = _folded(table.neighbour.name)
+            name, uuid = _folded(table.neighbour.name), table.neighbour.identity
+            if uuid and is_ours:
+                self._our_uuids.add(uuid)
             self._homes.add(set(map(self._folder, table.neighbour.folders)), table)
             if table.problem:
                 self._unreadable.add(table)
-            # Reading all of production's manifests for a run in a sandbox would take too long.
-            elif table.neighbour.identity and (is_ours or table.shows_borrowing or name in self._by_name):
+            # In other environments only likely borrowers are read, or a sandbox run would read all of production.
+            elif uuid and (uuid in self._our_uuids or table.shows_borrowing or name in self._by_name):
                 self._unscanned.add(table)
             self._by_name[name].append(table)
 
@@ -106,7 +109,7 @@ class NeighbourIndex:
         itself = self._entries_of(live)
         self._scan(itself)
         found = self._find(self._borrowed.within, folders, itself)
-        return Borrowing(tuple(each.neighbour for each in found), self._unchecked(itself, found))
+        return Borrowing(tuple(each.neighbour for each in found), self._unchecked(live, itself, set(found)))
 
     def files_in_use(self, live: LiveTable | None, folders: tuple[str, ...]) -> FileUse:
         itself = self._entries_of(live)
@@ -125,7 +128,7 @@ class NeighbourIndex:
             users = (each for each in (*self._users.get(key, ()), *hive_tables) if each not in itself)
             return next((each.neighbour.label for each in users), None)
 
-        return FileUse(user_of if near else lambda location: None, self._unchecked(itself, near))
+        return FileUse(user_of if near else lambda location: None, self._unchecked(live, itself, set(near)))
 
     def _scan(self, but: set[Surveyed]) -> None:
         pending = self._unscanned - but
@@ -149,13 +152,14 @@ class NeighbourIndex:
         with workers(self._threads) as pool:
             return list(filter(None, pool.map(attempt, sorted(tables, key=lambda each: each.neighbour.label))))
 
-    def _unchecked(self, itself: set[Surveyed], near: list[Surveyed]) -> tuple[Unreadable, ...]:
+    def _unchecked(self, live: LiveTable | None, itself: set[Surveyed], near: set[Surveyed]) -> tuple[Unreadable, ...]:
         def describe(table: Surveyed) -> Unreadable:
             role, neighbour = self._sources[table.catalog].role, table.neighbour
+            is_copy = live is not None and neighbour.identity == live.identity
             return Unreadable(
                 neighbour.label,
                 table.problem or "",
-                may_share=table in near or (table.shows_borrowing and role == "catalog"),
+                may_share=is_copy or table in near or (table.shows_borrowing and role != "other environment"),
                 may_be_anywhere=neighbour.identity is None and role == "catalog",
             )
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from reconciler.backend import Backend
 from reconciler.errors import ReconcileError, describe_error
 from reconciler.model.names import TableName, show_table
-from reconciler.model.project import Environment, Project
+from reconciler.model.project import Project
 from reconciler.model.table import Declaration, Format, LiveTable
 from reconciler.plan.facts import Facts, Question
 from reconciler.plan.ownership.questions import NeighbourQuestion
@@ -30,7 +30,8 @@ def explain(error: Exception) -> str:
     return describe_error(error)
 
 
-def _connect(format_: Format, environment: Environment) -> Backend:
+def _connect(format_: Format, project: Project) -> Backend:
+    environment = project.environment
     catalog_settings(environment)  # before PyIceberg's own import reads its file, and quotes a broken line of it
     if format_ == "hive":
         from reconciler.hive.backend import HiveBackend
@@ -38,7 +39,9 @@ def _connect(format_: Format, environment: Environment) -> Backend:
         return HiveBackend(environment)
     from reconciler.iceberg.backend import IcebergBackend
 
-    return IcebergBackend(environment)
+    backend = IcebergBackend(environment)
+    backend.catalog.declared_tables = [each.name for each in project.declarations if each.format == format_]
+    return backend
 
 
 class Session:
@@ -84,7 +87,7 @@ class Session:
     def backend(self, format_: Format) -> Backend:
         with self._connecting:
             if format_ not in self._backends:
-                self._backends[format_] = _connect(format_, self.project.environment)
+                self._backends[format_] = _connect(format_, self.project)
             return self._backends[format_]
 
     @property

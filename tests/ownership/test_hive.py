@@ -6,6 +6,7 @@ from pyiceberg.catalog import load_catalog
 
 from tests.hive.support import ID_AND_DAY, data_files, put, tree
 from tests.ownership.sharing import add_environment, append, ids, second_catalog
+from tests.support.files import path_of
 
 SCHEMA = pa.schema([("id", pa.int64())])
 
@@ -68,3 +69,25 @@ def test_a_table_in_a_metastore_is_not_its_own_neighbour_under_a_second_address(
     hive.apply()
 
     assert (hive.entry(), hive.entry("ice")) == (None, None)
+
+
+@pytest.mark.parametrize("name", ["a_new_name", "the_new_name"])
+def test_a_drop_spares_the_files_of_a_table_that_the_same_apply_creates_over_them(hive, name):
+    folder = hive.create(external=True, partition_by=[], columns=ID_AND_DAY[:1])
+    put(folder, [1])
+    hive.file(drop="with_data")
+    hive.file(name, columns=ID_AND_DAY[:1], location=str(folder))
+
+    outcome = hive.run("apply", "--yes", "--jobs", "1")
+
+    assert hive.ids(name) == [1] and "[shared-location]" in outcome.text
+
+
+def test_a_damaged_borrower_in_the_metastore_blocks_a_drop(hive, metastore):
+    folder = hive.create(external=True, partition_by=[], columns=ID_AND_DAY[:1])
+    other = load_catalog("hms", **metastore.catalog_properties()).create_table(f"{hive.db}.new", SCHEMA)
+    other.add_files([f"file://{put(folder, [1])}"])
+    path_of(other.current_snapshot().manifest_list).write_bytes(b"{")
+    hive.file(drop="with_data")
+
+    assert hive.plan().blocked == ["unverified-neighbours"]

@@ -4,7 +4,6 @@ A method makes one attempt. It fails with `Transient` if another may succeed, wi
 is not as expected, and otherwise with `ReconcileError`. `Catalog` retries, and finds out what came of a lost write.
 """
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,6 +32,8 @@ class NewTable:
 
 class Client(ABC):
     address: str
+    fingerprint: str
+    """Marks the metadata files that are written through this client. `Catalog` sets it."""
     limits: Limits
     concurrency: int
     keeps_namespace_properties = True
@@ -40,11 +41,6 @@ class Client(ABC):
     def __init__(self, settings: Mapping[str, str]) -> None:
         self.settings = settings
         self.storage = Storage(settings)
-
-    @property
-    def fingerprint(self) -> str:
-        """A short hash of the address, for marking what was written through this catalog."""
-        return hashlib.sha256(self.address.encode()).hexdigest()[:16]
 
     def fold(self, name: TableName) -> TableName:
         """The name as the catalog stores it."""

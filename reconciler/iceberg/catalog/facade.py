@@ -1,6 +1,7 @@
 """Retries what a catalog's client attempts, and finds out what came of a write whose reply was lost."""
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -52,15 +53,24 @@ class Catalog:
         self._patience = Patience.of(settings, self.kind)
         self._client = _connect(self.kind, environment.catalog_name, settings)
         self.address = self._client.address
-        """Tells this catalog from others, and holds no secret."""
-        self.fingerprint = self._client.fingerprint
+        """Where the catalog is, with no secret."""
+        self.fingerprint = self._client.fingerprint = self.fingerprint_in(environment.name)
         self.environment_name = environment.name
         self.marked_namespaces: set[TableName] = set()
         """Those that this run has marked with the catalog's fingerprint."""
+        self.declared_tables: list[TableName] = []
+        """Their namespaces are looked in even if the catalog refuses to list its namespaces."""
         self.limits = self._client.limits
         self.concurrency = self._client.concurrency
         """How many threads pay off when loading tables."""
         self._spellings: dict[TableName, TableName] = {}
+
+    def fingerprint_in(self, environment: str) -> str:
+        """A short hash that marks what we write through this catalog.
+
+        The address alone would not do. Two clusters can each have a `metastore:9083`, and Glue may hide its account.
+        """
+        return hashlib.sha256(f"{self.address} {environment}".encode()).hexdigest()[:16]
 
     def storage(self, table: Table | None = None) -> Storage:
         """With the credentials that the catalog vends for `table`, if any."""
@@ -94,8 +104,17 @@ class Catalog:
         return self._patience.retry(lambda: self._client.occupant(name))
 
     def list_namespaces(self, unlistable: set[TableName] | None = None) -> list[TableName]:
-        """At every depth. Here and below, a namespace that fails is added to `unlistable`, or raises without it."""
-        found = self._patience.retry(self._client.list_namespaces)
+        """At every depth. Here and below, a namespace that fails is added to `unlistable`, or raises without it.
+
+        There, the empty name stands for the catalog itself.
+        """
+        try:
+            found = self._patience.retry(self._client.list_namespaces)
+        except ReconcileError as error:
+            if unlistable is None or isinstance(error, Transient) or not self.declared_tables:
+                raise
+            unlistable.add(())  # a role may be allowed its own namespaces, and not the list of all
+            found = list(dict.fromkeys(self.fold(name)[:-1] for name in self.declared_tables))
         for parent in found:
             found += self._in_namespace(self._client.inner_namespaces, parent, unlistable)
         return list(dict.fromkeys(found))

@@ -170,7 +170,8 @@ def _check_unreadable(
 ) -> Findings:
     if suspects and "unverified-neighbours" not in permissions.allow:
         return Findings().add(messages.unverified_neighbours(suspects, permissions.allow))
-    others = [each for each in unreadable if each not in suspects]
+    waived = set(suspects)
+    others = [each for each in unreadable if each not in waived]
     return Findings().add(messages.unchecked_neighbours(others)) if others else Findings()
 
 

@@ -28,6 +28,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           ref: ${{ github.ref }} # the tip, so that running an old job again rolls nothing back
+          fetch-depth: 0 # so that an older checkout is recognised by its history
           persist-credentials: false
       - id: plan
         uses: ./ # zizmor: ignore[self-repository]
@@ -67,6 +68,14 @@ jobs:
           command: apply
           revision: ${{ needs.plan.outputs.revision }}
           arguments: --max-duration 1h # the rest of a long compaction is left to the scheduled run
+        env: # what reconcile.yaml reads as ${NAME}
+          ICEBERG_URI: ${{ secrets.ICEBERG_URI }}
+          ICEBERG_CREDENTIAL: ${{ secrets.ICEBERG_CREDENTIAL }}
+      # A Hive compaction that is killed while it swaps files leaves that partition's queries failing until this runs.
+      - if: ${{ failure() || cancelled() }}
+        uses: ./ # zizmor: ignore[self-repository]
+        with:
+          command: finish
         env: # what reconcile.yaml reads as ${NAME}
           ICEBERG_URI: ${{ secrets.ICEBERG_URI }}
           ICEBERG_CREDENTIAL: ${{ secrets.ICEBERG_CREDENTIAL }}

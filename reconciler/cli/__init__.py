@@ -8,8 +8,21 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from reconciler.cli import output
-from reconciler.cli.commands import apply, compact, history, import_, init, plan, rehearse, schema, status, validate
+from reconciler.cli.commands import (
+    apply,
+    compact,
+    finish,
+    history,
+    import_,
+    init,
+    plan,
+    rehearse,
+    schema,
+    status,
+    validate,
+)
 from reconciler.secrets import remember_secrets
+from reconciler.signals import handle_stop_signals
 
 _INTERRUPTED = 130  # what Typer makes of Ctrl-C
 _SHARED_OPTIONS = {"--project": 1, "--env": 1, "--debug": 0}
@@ -24,6 +37,7 @@ COMMANDS: dict[str, Any] = {
     "status": status.command,
     "history": history.command,
     "compact": compact.command,
+    "finish": finish.command,
     "schema": schema.command,
 }
 """In the order that a newcomer meets them."""
@@ -83,4 +97,5 @@ def run(arguments: list[str]) -> int:
 def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    handle_stop_signals()
     sys.exit(run(sys.argv[1:]))

@@ -9,7 +9,7 @@ from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.paths import anchor_catalog
 from reconciler.declare.problems import Problems, nearest, quoted
 from reconciler.declare.reader import Reader, choice
-from reconciler.declare.units import parse_duration, parse_size
+from reconciler.declare.units import parse_size
 from reconciler.model.project import CompactionSettings, Environment, SparkSettings
 from reconciler.secrets import remember_secrets
 
@@ -104,12 +104,17 @@ def _spark(reader: Reader, node: Node | None) -> SparkSettings | None:
 
 
 def _compaction(reader: Reader, node: Node | None) -> CompactionSettings:
-    entries = reader.mapping(node, "compaction", keys.COMPACTION)
+    entries = reader.mapping(node, "compaction", (*keys.COMPACTION, "grace") if _has_grace(node) else keys.COMPACTION)
+    if "grace" in entries:
+        message = "`grace` has been removed, because Hive compaction no longer waits for queries. Delete this line"
+        reader.refuse(entries["grace"], message, at_key=True)
     usual = CompactionSettings()
-    grace = reader.optional(entries, "grace", parse_duration)
     return replace(
         usual,
         memory=reader.optional(entries, "memory", parse_size) or usual.memory,
         spark_above=reader.optional(entries, "spark_above", parse_size) or usual.spark_above,
-        grace=usual.grace if grace is None else grace,
     )
+
+
+def _has_grace(node: Node | None) -> bool:
+    return node is not None and isinstance(node.value, dict) and "grace" in node.value

@@ -69,7 +69,6 @@ SPARK = {
 COMPACTION = {
     "memory": "How much row data the local engine holds at once. 512MB if left out.",
     "spark_above": "With --engine auto, rewrites larger than this go to Spark. 100GB if left out.",
-    "grace": "How long a running query may go on reading a Hive table's replaced files. 5min if left out.",
 }
 ENVIRONMENT = {
     "catalog": "`name`, and any PyIceberg catalog property. ${NAME} reads the process environment.",

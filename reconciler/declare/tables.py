@@ -26,7 +26,7 @@ _format = choice("format", "iceberg", "hive")
 _format_version = choice("format_version", "1", "2", "3")
 _drop = choice("way to drop", "with_data", "keep_data")
 _definition = choice("value of definition", "external")
-_waiver = choice("code to allow", *WAIVABLE)
+_waivable = choice("code to allow", *WAIVABLE)
 _stored_as = choice("value of stored_as", *keys.STORED_AS)
 
 
@@ -131,3 +131,12 @@ def _location(root: Path, text: str) -> str:
         raise ValueError("engines cut a location short at # or ?: choose a folder whose name has neither")
     location = anchor_location(root, text.strip())
     return location if is_store_root(location) else location.rstrip("/")
+
+
+def _waiver(text: str) -> str:
+    if text == "no-concurrent-writers":
+        raise ValueError(
+            "`no-concurrent-writers` has been removed, because Hive compaction is now safe beside writers. Delete it "
+            "from `allow`, or delete the line if it allows nothing else"
+        )
+    return _waivable(text)

@@ -6,8 +6,10 @@ from typing import Any
 
 from reconciler.errors import Conflict, ReconcileError
 from reconciler.hive import definition, drop, entries, expiry, folders, neighbours
-from reconciler.hive.compaction.finishing import finish
+from reconciler.hive.finishing import Finisher, open_runs
 from reconciler.hive.partitions import partitions
+from reconciler.hive.staged import finishing as staged
+from reconciler.hive.staged.expiring import bring_back
 from reconciler.hive.work_folder import CLAIM
 from reconciler.job import Job
 from reconciler.model.history import Entry, read_history
@@ -18,6 +20,7 @@ from reconciler.plan import questions
 from reconciler.plan.definition import Change
 from reconciler.plan.facts import Question
 from reconciler.plan.hive import questions as hive
+from reconciler.plan.hive.finishing import is_staged, open_expiries
 from reconciler.plan.ownership.questions import ForeignFile, ForeignMetadata
 from reconciler.plan.rehearsal import NotRehearsable
 from reconciler.plan.result import Done
@@ -57,11 +60,11 @@ class HiveBackend:
         self._metastore.repeatable("get_all_databases")  # an unreachable metastore is one error, not one per table
 
     def _tables(self) -> dict[TableName, bool]:
-        """Each table, and whether a compaction has claimed it. A database that we may not read has none."""
+        """Each table, and whether a run has flagged it. A database that we may not read has none."""
         with self._listing:
             if self._listed is None:
                 self._listed = {
-                    (entry.dbName, entry.tableName): CLAIM in (entry.parameters or {})
+                    (entry.dbName, entry.tableName): entries.is_flagged(entry)
                     for tables in neighbours.tables_by_database(self._metastore).values()
                     if isinstance(tables, list)
                     for entry in tables
@@ -110,8 +113,9 @@ class HiveBackend:
             case hive.FileLogs():
                 return folders.file_logs(storage, live.definition.location or "")
             case hive.Leftovers(homes):
-                works = folders.work_folders(storage, live.definition.location or "", homes)
-                return any(any(folders.visible_files(storage, each)) for each in works)
+                return staged.has_leftovers(storage, live, homes)
+            case hive.OpenRuns():
+                return open_runs(self._metastore, storage, live)
             case hive.Listings(places):
                 return folders.for_each(lambda folder: folders.listing(storage, folder), places)
             case hive.FolderSizes(places):
@@ -144,18 +148,26 @@ class HiveBackend:
         raise NotRehearsable("a Hive table's definition lives in the metastore, and has no copy to try it on")
 
     def drop(self, name: TableName, live: LiveTable | None, step: DropTable, job: Job) -> Done:
-        if live and live.unfinished and not step.with_data:  # else the files kept could hold some rows twice
-            self._finish(live, job)
+        if live and not step.with_data:  # else the files kept could hold some rows twice
+            if CLAIM in (live.handle.parameters or {}):
+                staged.bring_home(self._metastore, self._storage, live, job)
+            if live.unfinished:
+                Finisher(self._metastore, self._storage, live, job, may_delete=None).finish_runs()
         return drop.drop_table(self._metastore, self._storage, name, live, step, job)
 
-    def _finish(self, live: LiveTable, job: Job) -> Done:
-        return finish(self._metastore, self._storage, live, self._environment.compaction.grace, job)
+    def _finish(self, situation: Situation, job: Job) -> Done:
+        metastore, storage, live = self._metastore, self._storage, situation.live
+        expiries = open_expiries(situation)
+        messages = Finisher(metastore, storage, live, job, {each.home for each in expiries.dropped}).finish_runs()
+        messages += [staged.bring_home(metastore, storage, live, job)] if is_staged(situation) else []
+        messages += [bring_back(metastore, storage, live.name, each) for each in expiries.hidden]
+        return Done("; ".join(messages) or "deleted the working files of a stopped run")
 
     def maintain(self, step: MaintenanceStep, situation: Situation, job: Job) -> Done:
         if isinstance(step, FinishCompaction):
-            return self._finish(situation.live, job)
-        if situation.live.unfinished:
-            raise Conflict("the step was worked out during another compaction")
+            return self._finish(situation, job)
+        if any(each.is_away for each in situation.facts[hive.Partitions()]):
+            raise Conflict("the step was worked out while an earlier release's compaction was unfinished")
         if isinstance(step, ExpireRows):
             return expiry.expire(self._metastore, self._storage, step, situation, job)
         assert isinstance(step, Compact)

@@ -7,8 +7,10 @@ those of any table that shares a folder.
 from reconciler.errors import Conflict, UnknownOutcome
 from reconciler.hive import entries
 from reconciler.hive.commit import reload
+from reconciler.hive.finishing import open_runs
 from reconciler.hive.folders import for_each
 from reconciler.hive.partitions import partitions
+from reconciler.hive.runs import delete_work_folders
 from reconciler.hive.work_folder import home_of
 from reconciler.job import Job
 from reconciler.model import drop_trace, locations
@@ -53,6 +55,8 @@ def _files(storage: Storage, folders: tuple[str, ...]) -> list[StoredFile]:
 
 def scope(metastore: Metastore, storage: Storage, name: TableName, live: LiveTable | None) -> DropScope:
     location, folders = _folders(metastore, name, live)
+    if live and live.unfinished:  # a stopped expiry may have left files in a folder that no partition names any more
+        folders = locations.outermost([*folders, *(each.home for each in open_runs(metastore, storage, live).expiries)])
     if any(map(locations.is_store_root, folders)):
         return DropScope(folders)  # it will be blocked: do not list a whole bucket first
     files = _files(storage, folders)
@@ -72,16 +76,18 @@ def drop_table(
             name[0], *drop_trace.begin(_parameters(metastore, name), name[1], intent, step.folders)
         )
         _drop_entry(metastore, name, live.identity)
+    else:
+        location = _folders(metastore, name, None)[0]
 
     if step.with_data:
         files = _files(storage, step.folders)
         rounds = [[file.location for file in files[at : at + _ROUND]] for at in range(0, len(files), _ROUND)]
         owner = Ownership(step.folders, gc_enabled=live is None or live.gc_enabled)
         message = purge(storage, name, rounds, sum(file.size for file in files), owner, job)
+        delete_work_folders(storage, location, live)
     else:
-        place = live.definition.location if live else _folders(metastore, name, None)[0]
         message = (
-            f"dropped, with its files kept; to have it back, declare it with `location: {place}`, and run "
+            f"dropped, with its files kept; to have it back, declare it with `location: {location}`, and run "
             "MSCK REPAIR TABLE if it has partitions"
         )
     metastore.update_database(name[0], *drop_trace.finish(_parameters(metastore, name), name[1], step.identity))

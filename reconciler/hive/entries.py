@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 
 from reconciler.hive import schema
-from reconciler.hive.work_folder import CLAIM, home_of
+from reconciler.hive.work_folder import CLAIM, flagged_runs, home_of
 from reconciler.model import locations
 from reconciler.model.layout import PartitionField, Spec
 from reconciler.model.names import TableName
@@ -84,6 +84,11 @@ def identity(entry: Any) -> str:
     return "-".join(filter(None, ("hive", str(entry.createTime), (entry.parameters or {}).get(ID))))
 
 
+def is_flagged(entry: Any) -> bool:
+    """Whether a compaction or a row expiry is at work on the table, or was stopped."""
+    return CLAIM in (entry.parameters or {}) or bool(flagged_runs(entry, identity(entry)))
+
+
 def spark_fields(entry: Any) -> list[schema.Json] | None:
     """Spark's own columns, unless it ignores them because Hive has changed the table since."""
     fields = schema.stored_fields(entry.parameters or {})
@@ -149,7 +154,7 @@ def observe(name: TableName, entry: Any) -> LiveTable | Occupant:
         specs=(Spec(0, partition_by),),
         last_column_id=max((column.id for _, column in walk(columns)), default=0),
         last_partition_id=999 + len(partition_by),
-        unfinished=CLAIM in parameters,
+        unfinished=is_flagged(entry),
         handle=entry,
     )
 

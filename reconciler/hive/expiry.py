@@ -1,68 +1,121 @@
-"""Drops expired partitions.
+"""Drops expired partitions: journal the files, drop the entry, delete those files.
 
-Readers are sent to an empty folder first, so a partition's rows go all at once. Its entry goes last, so that after a
-kill it says what is left to do.
+Queries lose all of a partition's rows at once, with its entry. After a kill, the journal says what is left to delete.
 """
 
-from typing import Any
+import uuid
 
-from reconciler.errors import Conflict, ReconcileError
-from reconciler.hive.commit import alter_table, reload
-from reconciler.hive.folders import delete_or_raise
-from reconciler.hive.partitions import partition_location, point_partition, same_folder
+from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.hive.folders import as_file, delete_unchanged
+from reconciler.hive.journal import ExpiryJournal, JournalFile
+from reconciler.hive.partitions import partition_location, same_folder
+from reconciler.hive.runs import Run, new_run
 from reconciler.job import Job
 from reconciler.model import locations
-from reconciler.model.history import history_property
-from reconciler.model.names import TableName, show_table
-from reconciler.model.units import count, show_size
+from reconciler.model.names import show_table
+from reconciler.model.table import LiveTable
+from reconciler.model.units import count, show_size, some
 from reconciler.plan.hive.expiry import expired
-from reconciler.plan.hive.questions import EXPIRED, Partition
+from reconciler.plan.hive.questions import File, Partition
 from reconciler.plan.result import Done
 from reconciler.plan.situation import Situation
 from reconciler.remote.metastore import Metastore, Refused
+from reconciler.remote.retries import Transient
 from reconciler.steps.retention import ExpireRows
 from reconciler.storage.deletion import remove_empty_folders
 from reconciler.storage.filesystem import Storage
 
+_ATTEMPTS = 3
+
 
 def expire(metastore: Metastore, storage: Storage, step: ExpireRows, situation: Situation, job: Job) -> Done:
-    live, doomed = situation.live, expired(step, situation)
-    table = live.definition.location or ""
-    with job.progress(f"{show_table(live.name)}: expiring", step.files, "files") as advance:
+    live, doomed, written_to = situation.live, expired(step, situation), []
+    with (
+        job.progress(f"{show_table(live.name)}: expiring", step.files, "files") as advance,
+        new_run(metastore, storage, live, job) as run,
+    ):
         for partition in doomed:
             if job.cancelled.is_set():
                 raise ReconcileError("stopped; the next apply drops the other expired partitions")
-            reload(metastore, live.name, live.identity)
-            marker = _hide(metastore, storage, live.name, partition)
-            files = [file.location for file in storage.list_files(partition.home) if file.location != marker]
-            delete_or_raise(storage, partition.home, files)
-            try:
-                metastore.repeatable("drop_partition", *live.name, list(partition.values), False)
-            except Refused as refusal:
-                if not refusal.absent:  # as it is when only the first reply was lost
-                    raise
-            delete_or_raise(storage, partition.home, [marker])
-            _remove_folders(storage, partition.home, table)
+            files = _files_in(storage, partition.home)
+            journal = ExpiryJournal(
+                uuid.uuid4().hex[:12],
+                partition.label,
+                partition.values,
+                partition.home,
+                files,
+                table=live.identity,
+                created=_creation_time(run, partition),
+            )
+            file = JournalFile.create(storage, run.folder, journal)
+            _drop_entry(run, partition, journal, file)
+            run.summary = step.summary
+            written_to += [partition.home] if delete_files(run, journal, file) else []
             advance(len(files))
-
-    def record(entry: Any) -> None:
-        entry.parameters |= history_property(entry.parameters, job.stamp, [step.summary])
-
-    alter_table(metastore, live.name, live.identity, record)
-    return Done(f"dropped {count(len(doomed), 'partition')}: {count(step.files, 'file')}, {show_size(step.size)}")
+    message = f"dropped {count(len(doomed), 'partition')}: {count(step.files, 'file')}, {show_size(step.size)}"
+    return Done(message + (f"; kept the files that a writer added meanwhile to {some(written_to)}" * bool(written_to)))
 
 
-def _hide(metastore: Metastore, storage: Storage, name: TableName, partition: Partition) -> str:
-    """Returns the file that makes the empty folder exist, as some readers insist that it does."""
-    empty = partition.home + EXPIRED
-    storage.write(marker := f"{empty}/_empty", b"")
-    point_partition(metastore, name, partition.values, partition.home, empty)
-    now = metastore.partition(name, partition.values)
-    if now is None or not same_folder(partition_location(now), empty):
-        delete_or_raise(storage, empty, [marker])
-        remove_empty_folders(storage, empty.rpartition("/")[0])
+def _files_in(storage: Storage, folder: str) -> tuple[File, ...]:
+    return tuple(as_file(each, folder) for each in storage.list_files(folder))
+
+
+def _creation_time(run: Run, partition: Partition) -> int:
+    entry = run.metastore.partition(run.live.name, partition.values)
+    if entry is None or not same_folder(partition_location(entry), partition.location):
         raise Conflict(f"{partition.label} was moved or dropped meanwhile")
-    return marker
+    return int(entry.createTime)
+
+
+def _drop_entry(run: Run, partition: Partition, journal: ExpiryJournal, file: JournalFile) -> None:
+    """Return only if the entry is known to be gone, and no other partition has its folder."""
+    for attempt in range(_ATTEMPTS):
+        try:
+            run.check()
+        except Conflict:
+            if not attempt:  # after that, a request that got no answer may still be carried out
+                file.remove()
+            raise
+        try:
+            if run.metastore.once("drop_partition", *run.live.name, list(partition.values), False):
+                return
+            failure = "the metastore did not confirm it"
+        except (Refused, Transient) as error:
+            failure = str(error)
+        try:
+            entry = run.metastore.partition(run.live.name, partition.values)
+            if entry is None and not any(locations.overlap(each, journal.folder) for each in run.partition_folders()):
+                return
+        except ReconcileError:
+            break
+        if entry is None or entry.createTime != journal.created:
+            file.remove()
+            raise Conflict(f"{partition.label} was renamed or replaced meanwhile")
+    raise UnknownOutcome(f"{partition.label} may not have been dropped, so none of its files was deleted: {failure}")
+
+
+def has_begun(metastore: Metastore, storage: Storage, live: LiveTable, journal: ExpiryJournal) -> bool:
+    """Whether the partition has lost rows already, so that its expiry is finished whatever the policy now says.
+
+    If it was never dropped, or has been added again with all of its files, it is whole, and the policy decides afresh.
+    """
+    if journal.table != live.identity:
+        return False
+    entry = metastore.partition(live.name, journal.values)
+    if entry is None:
+        homes = (partition_location(each) for each in metastore.partitions(*live.name))
+        return not any(same_folder(home, journal.folder) for home in homes)  # else it was only renamed
+    return entry.createTime != journal.created and not set(_files_in(storage, journal.folder)) >= set(journal.files)
+
+
+def delete_files(run: Run, journal: ExpiryJournal, file: JournalFile) -> bool:
+    """Delete the journalled files that are still the same, then the journal. Return whether other files are left."""
+    storage = run.storage
+    present = set(_files_in(storage, journal.folder))
+    changed = delete_unchanged(storage, journal.folder, [each for each in journal.files if each in present])
+    _remove_folders(storage, journal.folder, run.live.definition.location or "")
+    file.remove()
+    return bool(changed or present - set(journal.files))
 
 
 def _remove_folders(storage: Storage, folder: str, table: str) -> None:

@@ -1,14 +1,16 @@
 """The files in the folders of a table's partitions."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 from reconciler.errors import ReconcileError
-from reconciler.hive.work_folder import WORK, anchor, is_hidden
+from reconciler.hive.work_folder import is_hidden
 from reconciler.model.files import DataFile, Inventory
 from reconciler.plan.hive.questions import NULL_PARTITION, File, Listing, Partition
-from reconciler.storage.deletion import Ownership, delete_files
+from reconciler.storage.deletion import Deleted, Ownership, delete_files, remove_empty_folders
 from reconciler.storage.filesystem import Storage, StoredFile
+from reconciler.storage.store import CHANGED
 from reconciler.threads import workers
 
 Key = TypeVar("Key")
@@ -28,9 +30,15 @@ def base_name(location: str) -> str:
     return location.rpartition("/")[2]
 
 
+def as_file(stored: StoredFile, folder: str | None = None) -> File:
+    """Named by its path in `folder`, or by its base name."""
+    name = base_name(stored.location) if folder is None else stored.location.removeprefix(f"{folder}/")
+    return File(name, stored.size, stored.modified_ms, stored.etag)
+
+
 def listing(storage: Storage, folder: str) -> Listing:
     files, subfolders = storage.list_folder(folder)
-    seen = (File(base_name(each.location), each.size, each.modified_ms) for each in files)
+    seen = map(as_file, files)
     return Listing(
         tuple(sorted((each for each in seen if not is_hidden(each.name)), key=lambda each: each.name)),
         tuple(base_name(each) for each in subfolders if not is_hidden(base_name(each)) and storage.holds_files(each)),
@@ -69,11 +77,6 @@ def file_logs(storage: Storage, table: str) -> tuple[str, ...]:
     return tuple(name for name in map(base_name, storage.list_folder(table)[1]) if name in _LOGS)
 
 
-def work_folders(storage: Storage, table: str, homes: Iterable[str]) -> list[str]:
-    anchors = for_each(lambda folder: storage.list_folder(folder)[1], [table, *(anchor(table, each) for each in homes)])
-    return [each for folder, inner in anchors.items() for each in inner if WORK.fullmatch(each.removeprefix(folder))]
-
-
 def other_metadata(storage: Storage, folders: tuple[str, ...]) -> tuple[str, ...]:
     """The traces of an Iceberg, Delta Lake or Hudi table that shares these folders."""
     return tuple(
@@ -86,8 +89,27 @@ def other_metadata(storage: Storage, folders: tuple[str, ...]) -> tuple[str, ...
 
 
 def delete_or_raise(storage: Storage, folder: str, files: Iterable[str]) -> None:
-    """The rules start no work under `gc.enabled=false`. A switch that has begun must end, or its rows would double."""
-    deleted = delete_files(storage, files, Ownership((folder,), gc_enabled=True))
+    """The rules start no work under `gc.enabled=false`. A swap that has begun must end, or its rows would double."""
+    _require_deleted(delete_files(storage, files, Ownership((folder,), gc_enabled=True)))
+
+
+def delete_unchanged(storage: Storage, folder: str, files: Iterable[File]) -> list[str]:
+    """Delete files that a listing has just shown. Return those that the store spared because they were replaced."""
+    found = {f"{folder}/{file.name}": file.etag for file in files}
+    etags = {location: etag for location, etag in found.items() if etag}
+    deleted = delete_files(storage, found, Ownership((folder,), gc_enabled=True), etags=etags)
+    changed = [location for location, why in deleted.failed.items() if why == CHANGED]
+    _require_deleted(replace(deleted, failed={at: why for at, why in deleted.failed.items() if why != CHANGED}))
+    return changed
+
+
+def delete_folder(storage: Storage, folder: str) -> None:
+    """Only for a folder of our own, such as one with drafts."""
+    delete_or_raise(storage, folder, [file.location for file in storage.list_files(folder)])
+    remove_empty_folders(storage, folder)
+
+
+def _require_deleted(deleted: Deleted) -> None:
     if problems := deleted.failed | dict.fromkeys(deleted.not_owned, "it lies outside the table's folders"):
         location, why = next(iter(problems.items()))
         raise ReconcileError(f"cannot delete {location}: {why}")

@@ -8,12 +8,27 @@ import pyarrow as pa
 from pyarrow import orc, parquet
 
 from reconciler.model.names import ColumnPath
-from reconciler.plan.hive.questions import File, Footer
+from reconciler.plan.hive.calendars import CALENDAR_KEYS, CREATED_BY, SPARK_VERSION, ZONE_KEYS, is_gregorian
+from reconciler.plan.hive.questions import File, Footer, Marks
 from reconciler.secrets import one_line
 from reconciler.storage.filesystem import Storage
 
-_BY_SPARK = b"org.apache.spark.version"
+_BY_SPARK = SPARK_VERSION.encode()
 _NANOSECONDS = "holds timestamps in nanoseconds, which Spark would cut to microseconds"
+_OLD_ORC_VALUES = (
+    "holds dates before 1582 or timestamps before 1900, and was not written by Spark, which could move them to "
+    "another calendar"
+)
+_NOT_PARQUET_MR = "reconcile version 1.0.0 (build timestamps-as-stored)"
+_NANOS_IN = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}
+_FIRST_SAFE_SECOND = -2_208_902_400  # 1900-01-02, which is after 1900-01-01 in every time zone
+_FIRST_SAFE_VALUE = {
+    "DATE": -141_427,  # 1582-10-15
+    "TIMESTAMP_MILLIS": _FIRST_SAFE_SECOND * 10**3,
+    "TIMESTAMP_MICROS": _FIRST_SAFE_SECOND * 10**6,
+    "INT96": _FIRST_SAFE_SECOND * 10**6,
+}
+"""From these on, the Julian and the Gregorian calendar give a stored number the same meaning."""
 _NAMES = {
     "int8": "tinyint",
     "int16": "smallint",
@@ -51,14 +66,61 @@ def _parquet(source: Any) -> Footer:
     flaw = _NANOSECONDS if "TIMESTAMP_NANOS" in encodings else None
     if "INT96" in encodings and _BY_SPARK not in (metadata.metadata or {}):
         flaw = flaw or (_NANOSECONDS if _int96_has_nanoseconds(source, file) else None)
+    calendar = _marks(metadata, CALENDAR_KEYS)
     return Footer(
         rows=metadata.num_rows,
         columns=tuple(_columns(file.schema_arrow, ())),
         codec=metadata.row_group(0).column(0).compression.lower() if metadata.num_row_groups and leaves else None,
         timestamps=encodings,
         legacy=any(".bag." in leaf.path or _is_wide_decimal(leaf) for leaf in leaves),
+        calendar=calendar if _may_hold_old_values(source, file, calendar) else None,
+        zone=_zone_marks(metadata, encodings) if encodings and metadata.num_rows else None,
         flaw=flaw,
     )
+
+
+def _marks(metadata: Any, keys: Iterable[str]) -> Marks:
+    found = metadata.metadata or {}
+    return tuple((key, found[key.encode()].decode(errors="replace")) for key in keys if key.encode() in found)
+
+
+def _zone_marks(metadata: Any, encodings: frozenset[str]) -> Marks:
+    marks = _marks(metadata, ZONE_KEYS)
+    if "INT96" in encodings and not (metadata.created_by or "").startswith("parquet-mr"):
+        return (*marks, (CREATED_BY, _NOT_PARQUET_MR))
+    return marks
+
+
+def _may_hold_old_values(source: Any, file: Any, calendar: Marks) -> bool:
+    """Statistics answer where there are any. INT96 has none, so it is read, unless Spark wrote it as it would now."""
+    metadata, unknown = file.metadata, False
+    for index, leaf in enumerate(file.schema):
+        if (limit := _FIRST_SAFE_VALUE.get(_timestamp_encoding(leaf) or leaf.logical_type.type)) is None:
+            continue
+        for chunk in (metadata.row_group(group).column(index) for group in range(metadata.num_row_groups)):
+            statistics = chunk.statistics
+            if statistics is not None and statistics.has_min_max and leaf.physical_type != "INT96":
+                if statistics.min_raw < limit:
+                    return True
+            elif statistics is None or statistics.null_count != chunk.num_values:
+                unknown = True
+    if not unknown or is_gregorian(calendar):
+        return unknown
+    coarse = parquet.ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="us")
+    return any(_has_old_values(batch.columns) for batch in coarse.iter_batches(columns=_dated(file.schema_arrow)))
+
+
+def _has_old_values(arrays: Iterable[Any]) -> bool:
+    for array in _leaves(arrays):
+        if pa.types.is_date32(array.type):
+            days = array.cast(pa.int32()).fill_null(0).to_numpy()
+            if (days < _FIRST_SAFE_VALUE["DATE"]).any():
+                return True
+        elif pa.types.is_timestamp(array.type):
+            seconds = array.cast(pa.int64()).fill_null(0).to_numpy() // (10**9 // _NANOS_IN[array.type.unit])
+            if (seconds < _FIRST_SAFE_SECOND).any():
+                return True
+    return False
 
 
 def _timestamp_encoding(leaf: Any) -> str | None:
@@ -78,7 +140,7 @@ def _is_wide_decimal(leaf: Any) -> bool:
 
 def _int96_has_nanoseconds(source: Any, file: Any) -> bool:
     """Nanoseconds overflow beyond the year 2262, but do so alike on both sides of the comparison."""
-    names = _timed(file.schema_arrow)
+    names = _dated(file.schema_arrow)
     coarse = parquet.ParquetFile(source, metadata=file.metadata, coerce_int96_timestamp_unit="us")
     for batches in zip(file.iter_batches(columns=names), coarse.iter_batches(columns=names), strict=True):
         for fine, rounded in zip(*(_ticks(batch.columns) for batch in batches), strict=True):
@@ -90,26 +152,36 @@ def _int96_has_nanoseconds(source: Any, file: Any) -> bool:
 def _orc(source: Any) -> Footer:
     file = orc.ORCFile(source)
     flaw = None
-    if (names := _timed(file.schema)) and _BY_SPARK not in file.metadata:
-        stripes = (file.read_stripe(stripe, names) for stripe in range(file.nstripes))
-        flaw = _NANOSECONDS if any((t % 1000).any() for stripe in stripes for t in _ticks(stripe.columns)) else None
+    if (names := _dated(file.schema)) and _BY_SPARK not in file.metadata:
+        for stripe in (file.read_stripe(number, names) for number in range(file.nstripes)):
+            if any((ticks % 1000).any() for ticks in _ticks(stripe.columns)):
+                flaw = _NANOSECONDS
+            elif _has_old_values(stripe.columns):
+                flaw = _OLD_ORC_VALUES
     return Footer(file.nrows, tuple(_columns(file.schema, ())), file.compression.lower(), flaw=flaw)
 
 
-def _timed(schema: Any) -> list[str]:
-    return list(dict.fromkeys(path[0] for path, type_ in _columns(schema, ()) if type_.startswith("timestamp")))
+def _dated(schema: Any) -> list[str]:
+    """The top-level columns that hold dates or timestamps."""
+    found = (path[0] for path, type_ in _columns(schema, ()) if type_.startswith(("timestamp", "date")))
+    return list(dict.fromkeys(found))
+
+
+def _leaves(arrays: Iterable[Any]) -> Iterator[Any]:
+    for array in arrays:
+        if pa.types.is_struct(array.type):
+            yield from _leaves(array.flatten())
+        elif pa.types.is_nested(array.type):
+            yield from _leaves([array.values])
+        else:
+            yield array
 
 
 def _ticks(arrays: Iterable[Any]) -> Iterator[Any]:
     """The timestamps at any depth, in nanoseconds."""
-    for array in arrays:
+    for array in _leaves(arrays):
         if pa.types.is_timestamp(array.type):
-            scale = {"s": 10**9, "ms": 10**6, "us": 1000, "ns": 1}[array.type.unit]
-            yield array.cast(pa.int64()).fill_null(0).to_numpy() * scale
-        elif pa.types.is_struct(array.type):
-            yield from _ticks(array.flatten())
-        elif pa.types.is_nested(array.type):
-            yield from _ticks([array.values])
+            yield array.cast(pa.int64()).fill_null(0).to_numpy() * _NANOS_IN[array.type.unit]
 
 
 def _columns(fields: Iterable[Any], parent: ColumnPath) -> Iterator[tuple[ColumnPath, str]]:

@@ -1,30 +1,41 @@
-"""Where a compaction works. This is a stored format: see docs/hive.md.
-
-A staged folder's name holds its partition's own, so the way back is known whatever else is lost.
-"""
+"""Where compaction and row expiry keep their own files. This is a stored format: see docs/hive.md."""
 
 import re
+from typing import Any
 
+from reconciler.model import locations
 from reconciler.model.record import PREFIX
 
-CLAIM = f"{PREFIX}compacting"
-"""The table parameter that says that a compaction is unfinished, and which process is at work on it."""
+RUN_FLAG = f"{PREFIX}running."
+"""With a run's id, a table parameter whose value is the table's identity, a space, and the run's folder."""
+RUN_FOLDER = re.compile(r".*/\.reconcile-[^/]+/([0-9a-f]{12})")
 
+# The first release staged a partition's files in a folder whose path holds the partition's own.
+CLAIM = f"{PREFIX}compacting"
+"""The table parameter with which the first release marked an unfinished compaction."""
 WORK = re.compile(r"/_reconcile-([0-9a-f]{12})(?=/|$)")
 _STAGED = re.compile(rf"{WORK.pattern}/files(?=/|$)")
 
 
-def anchor(table: str, home: str) -> str:
-    """Where a partition's work folder goes: if possible not in its own folder, which an overwrite removes."""
-    return table if home.startswith(f"{table}/") else home
+def work_roots(table: str) -> tuple[str, ...]:
+    """The folders that may hold a table's run folders, the better one first.
+
+    Beside the table's folder, no overwrite removes a journal, and no reader that globs finds Spark's drafts. The one
+    inside it is for tables that must not, or cannot, have files outside their folder.
+    """
+    parent, _, name = table.rpartition("/")
+    inside = f"{table.rstrip('/')}/.reconcile-work"
+    return (inside,) if locations.is_store_root(table) else (f"{parent}/.reconcile-{name}", inside)
 
 
-def staged_folder(table: str, home: str, run: str) -> str:
-    base = anchor(table, home)
-    return f"{base}/_reconcile-{run}/files{home.removeprefix(base)}"
+def flagged_runs(entry: Any, identity: str) -> list[str]:
+    """The run folders that a table's entry names. A flag that was copied from another table's entry does not count."""
+    flags = (value.partition(" ") for key, value in (entry.parameters or {}).items() if key.startswith(RUN_FLAG))
+    return [folder for owner, _, folder in flags if owner == identity and RUN_FOLDER.fullmatch(folder)]
 
 
 def home_of(location: str) -> str:
+    """A partition's own folder, even if the first release left it pointing at a staged one."""
     return _STAGED.sub("", location)
 
 

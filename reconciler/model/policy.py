@@ -11,7 +11,7 @@ TARGET_SIZE_PROPERTY = "write.target-file-size-bytes"
 SNAPSHOT_AGE_PROPERTY = "history.expire.max-snapshot-age-ms"
 MIN_SNAPSHOTS_PROPERTY = "history.expire.min-snapshots-to-keep"
 
-WAIVABLE = ("mass-expiry", "no-concurrent-writers", "outside-partitions", "unverified-neighbours", "upsert-repartition")
+WAIVABLE = ("mass-expiry", "outside-partitions", "unverified-neighbours", "upsert-repartition")
 """The codes that `allow` may hold."""
 
 

@@ -1,7 +1,6 @@
 """A project, resolved for one environment."""
 
 from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
 
 from reconciler.model.table import Declaration
@@ -23,8 +22,6 @@ class CompactionSettings:
     """How many bytes of rows the local engine holds at once."""
     spark_above: int = 100 * GIB
     """`--engine auto` gives Spark, where it is configured, a rewrite larger than this."""
-    grace: timedelta = timedelta(minutes=5)
-    """How long a running query of a Hive table may go on reading files that were replaced."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from reconciler.model.files import Content, Inventory
 from reconciler.model.policy import FilesPolicy
 from reconciler.model.table import LiveTable
 from reconciler.plan.compaction.sizing import OVERSIZED, SMALL, is_small, target_size
+from reconciler.plan.hive.questions import FENCE_NAME
 from reconciler.plan.result import TablePlan
 from reconciler.plan.retention.timeline import Timeline
 
@@ -52,6 +53,8 @@ class Health:
     snapshots: int | None
     oldest_snapshot_ms: int | None
     unfinished_compaction: bool
+    open_swaps: tuple[str, ...]
+    """The folders of a Hive table whose queries fail, because a compaction is swapping their files."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,4 +98,5 @@ def assess(live: LiveTable, policy: FilesPolicy | None, inventory: Inventory, ti
         snapshots=len(timeline.snapshots) if timeline else None,
         oldest_snapshot_ms=min((each.time for each in timeline.snapshots.values()), default=None) if timeline else None,
         unfinished_compaction=live.unfinished,
+        open_swaps=tuple(sorted(file.path.rpartition("/")[0] for file in data if FENCE_NAME in file.path)),
     )

@@ -68,7 +68,11 @@ def _health_lines(health: Health) -> Iterator[Line]:
         since = "" if oldest is None else f", the oldest from {datetime.fromtimestamp(oldest / 1000, UTC):%Y-%m-%d}"
         yield _row("snapshots", f"{health.snapshots:,}{since}")
     if health.unfinished_compaction:
-        yield _row("compaction", "one is running, or was stopped: the next apply finishes it", "warn")
+        yield _row(
+            "unfinished", "a compaction or row expiry is running, or was stopped: the next apply ends it", "warn"
+        )
+    for folder in health.open_swaps:
+        yield _row("open swap", f"queries of {folder} fail until it is closed: run `reconcile finish`", "warn")
 
 
 def _deletes(health: Health) -> int:

@@ -96,10 +96,12 @@ class Storage:
         """Within one kind of store. The copy appears whole."""
         self.store(target).copy(source, target)
 
-    def move(self, source: str, target: str) -> None:
-        if self.resolve(source) != self.resolve(target):
-            self.copy(source, target)
-            self.store(source).delete([source])
+    def is_protected(self, folder: str) -> bool:
+        """Whether `folder` has a group, an ACL, encryption or a limit on readers that its parent lacks.
+
+        A file that is made beside such a folder would be less protected, and would stay so if it were renamed into it.
+        """
+        return self.store(folder).is_protected(_trimmed(folder))
 
     def can_rename(self, location: str) -> bool:
         """Whether the store renames a file in one step and keeps its time, as object stores do not."""

@@ -38,6 +38,13 @@ def _link_if_absent(draft: str, path: str) -> None:
     os.unlink(draft)
 
 
+def _default_acl(path: str) -> bytes | None:
+    try:
+        return os.getxattr(path, "system.posix_acl_default")
+    except (OSError, AttributeError):  # it has none, or this is not Linux
+        return None
+
+
 class LocalStore(Store):
     def __init__(self) -> None:
         super().__init__()
@@ -117,6 +124,12 @@ class LocalStore(Store):
                 os.unlink(draft)
             raise
         _flush(os.path.dirname(path))
+
+    def is_protected(self, folder: str) -> bool:
+        paths = (self.path(folder), os.path.dirname(self.path(folder)))
+        own, parent = map(os.stat, paths)
+        is_narrower = bool(parent.st_mode & ~own.st_mode & 0o055)
+        return is_narrower or own.st_gid != parent.st_gid or len(set(map(_default_acl, paths))) > 1
 
     def can_rename(self, location: str) -> bool:
         return True

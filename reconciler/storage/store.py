@@ -74,6 +74,9 @@ class Store:
         if self.size(location) is None:
             self.write(location, content)
 
+    def is_protected(self, folder: str) -> bool:
+        return False
+
     def can_rename(self, location: str) -> bool:
         return locations.split(location)[0] in ("hdfs", "viewfs")
 

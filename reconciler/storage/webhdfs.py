@@ -16,6 +16,7 @@ from reconciler.secrets import one_line
 from reconciler.storage.store import Store, StoredFile
 
 _CHUNK = 1 << 20
+_ERRORS = {"FileNotFoundException": FileNotFoundError, "AccessControlException": PermissionError}
 
 
 class WebHdfsStore(Store):
@@ -83,6 +84,15 @@ class WebHdfsStore(Store):
         _checked(self._session.put(data_node, content), location)
         self._rename(draft, location, option)
 
+    def is_protected(self, folder: str) -> bool:
+        def describe(location: str) -> tuple[int, object]:
+            status = self._call("GET", "GETFILESTATUS", location).json()["FileStatus"]
+            acl = status.get("aclBit") and self._call("GET", "GETACLSTATUS", location).json()["AclStatus"]["entries"]
+            return int(status["permission"], 8), (status["group"], status.get("encBit"), acl)
+
+        (own_mode, own), (parent_mode, parent) = describe(folder), describe(folder.rpartition("/")[0])
+        return bool(parent_mode & ~own_mode & 0o055) or own != parent
+
     def can_rename(self, location: str) -> bool:
         return True
 
@@ -129,5 +139,4 @@ def _checked(reply: requests.Response, location: str) -> requests.Response:
         failure = reply.json()["RemoteException"]
     except (ValueError, KeyError, TypeError):
         raise OSError(f"WebHDFS answered {reply.status_code} {reply.reason} for {location}") from None
-    kind = FileNotFoundError if failure.get("exception") == "FileNotFoundException" else OSError
-    raise kind(f"{location}: {one_line(failure.get('message'))}")
+    raise _ERRORS.get(failure.get("exception"), OSError)(f"{location}: {one_line(failure.get('message'))}")

@@ -45,6 +45,8 @@ def _filled(mapping, context):
 
 def _wanted(item, context, ok):
     condition = item.get("if", "").removeprefix("${{").removesuffix("}}")
+    if condition.strip() == "failure() || cancelled()":
+        return not ok
     return (ok or "cancelled()" in condition) and (not condition or evaluate(condition, context))
 
 
@@ -144,7 +146,9 @@ class Runner:
                 assert inputs.keys() <= action["inputs"].keys()
                 defaults = {name: fill(each.get("default", ""), context) for name, each in action["inputs"].items()}
                 inner = {"inputs": defaults | inputs, "steps": {}}
+                was_ok, job.ok = job.ok, True  # an action's steps go by the action's status, not by the job's
                 self._steps(run, job, action["runs"]["steps"], inner, env | {"GITHUB_ACTION_PATH": str(folder)})
+                job.ok &= was_ok
                 return {name: fill(each["value"], inner) for name, each in action["outputs"].items()}
         return {}
 

@@ -117,6 +117,15 @@ def test_maintenance_applies_no_pending_edit(lake, runner):
     assert column_names(lake) == ["id", "total"]
 
 
+@pytest.mark.parametrize("workflow", ["apply", "maintain"])
+def test_a_job_that_fails_goes_on_to_finish_open_swaps(lake, runner, workflow):
+    merge(lake, runner, table("ods.orders", "a int"))
+    run = runner.event(workflow)
+    run.workflow["jobs"][workflow]["steps"][-2] = {"shell": "bash", "run": "kill -KILL $$"}
+    job = runner.run(run).jobs[workflow]
+    assert (job.ok, "No changes" in job.log, column_names(lake)) == (False, True, ["id", "total"]), job.log
+
+
 def test_the_action_says_when_it_has_no_source(runner):
     runner.installed = False
     job = runner.run(runner.event("drift")).jobs["drift"]

@@ -1,8 +1,9 @@
 import pytest
 
-from reconciler.hive.compaction import finishing
-from reconciler.hive.compaction.switch import Switch
+from reconciler.hive import heartbeat
+from reconciler.hive.compaction import run
 from tests.hive.support import Engine, Warehouse
+from tests.hive.swaps import Folder, Writes, drafting_with_pyarrow
 
 
 @pytest.fixture
@@ -14,22 +15,45 @@ def hive(metastore, tmp_path):
 
 @pytest.fixture
 def sql(hive, judge):
-    """Also lends the CLI its JVM, so every test that compacts asks for it."""
+    """Also lends the CLI its JVM, so every test that compacts with Spark asks for it."""
     return Engine(judge, hive.db)
 
 
 @pytest.fixture
-def meanwhile(monkeypatch):
-    """Runs the first action before the switch, and the others in the two grace periods."""
+def writes(monkeypatch):
+    """Runs beat too rarely to be counted, and another run waits for no beat."""
+    monkeypatch.setattr(heartbeat, "_BEAT_SECONDS", 3600)
+    monkeypatch.setattr(heartbeat, "_WATCH_SECONDS", 0)
+    return Writes(monkeypatch)
 
-    def install(before=None, first=None, second=None):
-        send_away, waiting = Switch.send_away, [first, second]
 
-        def late(self, *arguments):
-            before and before()
-            return send_away(self, *arguments)
+@pytest.fixture
+def no_spark(monkeypatch):
+    monkeypatch.setattr(run, "drafting", drafting_with_pyarrow)
 
-        monkeypatch.setattr(Switch, "send_away", late)
-        monkeypatch.setattr(finishing, "wait", lambda *_: waiting and (action := waiting.pop(0)) and action())
 
-    return install
+@pytest.fixture
+def local(hive, no_spark):
+    """The partition day=a of a table with no file in the project."""
+    hive.create()
+    hive.forget()
+    return Folder(hive, f"file:{hive.add_partition('a')}", {})
+
+
+@pytest.fixture
+def on_s3(hive, s3, no_spark):
+    """An unpartitioned table. The metastore has no S3 client, but does not look at a Spark table's `path`."""
+    hive.properties |= s3.properties
+    hive.configure()
+    hive.create(partition_by=[])
+    hive.forget()
+    entry = hive.entry()
+    location = entry.sd.serdeInfo.parameters["path"] = f"{s3.new_bucket().replace('s3:', 's3a:')}/db/t %2F"
+    entry.parameters["spark.sql.sources.provider"] = "parquet"
+    hive.alter(entry)
+    return Folder(hive, location, s3.properties)
+
+
+@pytest.fixture(params=["local", "on_s3"])
+def folder(request):
+    return request.getfixturevalue(request.param)

@@ -13,6 +13,7 @@ from reconciler.model import locations
 from reconciler.remote.metastore import Metastore, ttypes
 from tests.support.lakehouse import Lakehouse
 
+FLAGS = ("reconcile.compacting", "reconcile.running.")
 ID_AND_DAY = [{"name": "id", "type": "bigint"}, {"name": "day", "type": "string"}]
 
 
@@ -54,8 +55,8 @@ class Warehouse(Lakehouse):
         self.client = Metastore(uri)
         self.client.ensure_database(self.db, self.folder.as_uri())
 
-    def configure(self, grace="0s", **environment):
-        super().configure(**{"metastore": self.uri, "compaction": {"grace": grace}} | environment)
+    def configure(self, **environment):
+        super().configure(**{"metastore": self.uri} | environment)
 
     def close(self):
         """Else every later test would survey these tables, and finish their compactions."""
@@ -110,8 +111,8 @@ class Warehouse(Lakehouse):
 
     def assert_tidy(self, name="t"):
         assert not [folder for folder in self.folders(name).values() if "_reconcile-" in str(folder)]
-        assert not list(self.root.rglob("_reconcile-*"))
-        assert "reconcile.compacting" not in self.entry(name).parameters
+        assert not list(self.root.rglob("[._]reconcile-*"))
+        assert not [key for key in self.entry(name).parameters if key.startswith(FLAGS)]
 
 
 class Engine:

@@ -6,6 +6,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from reconciler.model.layout import PartitionField
+from reconciler.model.table import Definition, LiveTable
+from reconciler.plan.hive.questions import NULL_PARTITION, Partition
+from reconciler.plan.hive.scope import choose_partitions
 from reconciler.spark.hive_rewrite import Rewriter
 from tests.hive.support import ID_AND_DAY, data_files, ids_in, put, tree
 
@@ -48,6 +52,27 @@ def test_chosen_partitions_go_into_exactly_so_many_files(hive, sql):
     hive.assert_tidy()
 
 
+@pytest.mark.parametrize(
+    ("selectors", "chosen"),
+    [
+        (["dt=d0/hr=1"], "dt=d0/hr=1"),
+        (["dt=d0/hr=1", "DT=d1/HR=2/"], "dt=d0/hr=1, dt=d1/hr=2"),
+        (["dt=d1", "dt=d0/hr=2", "hr=2"], "dt=d0/hr=2, dt=d1/hr=2"),
+        (["dt=a%2Fb%3Dc/hr=__HIVE_DEFAULT_PARTITION__"], "dt=a/b=c/hr=null"),
+        (["dt=a/b=c"], "dt=a/b=c/hr=null"),
+        (["dt=d0/hr=3"], "unknown-partition"),
+        (["dt=d0/minute=1"], "unknown-partition"),
+    ],
+)
+def test_a_partition_can_be_named_by_its_path(selectors, chosen):
+    values = [("d0", "1"), ("d0", "2"), ("d1", "1"), ("d1", "2"), ("a/b=c", NULL_PARTITION)]
+    partitions = [Partition(v, f"dt={v[0]}/hr={v[1].replace(NULL_PARTITION, 'null')}", "", "", "") for v in values]
+    definition = Definition(columns=(), partition_by=(PartitionField(("dt",)), PartitionField(("hr",))))
+    pairs = [tuple(each.split("=", 1)) for each in selectors]
+    found = choose_partitions(pairs, partitions, LiveTable(("db", "t"), "hive", "1", definition))
+    assert (getattr(found, "code", None) or ", ".join(each.label for each in found)) == chosen
+
+
 def test_files_are_sized_by_what_comes_out(hive, sql):
     hive.create(files={"target_size": "4KB", "min_files": 2})
     folder = hive.add_partition("a", *([n] for n in range(40)), hours_old=2)
@@ -55,16 +80,12 @@ def test_files_are_sized_by_what_comes_out(hive, sql):
     assert (len(data_files(folder)), hive.ids()) == (1, list(range(40)))
 
 
-def test_a_limit_puts_work_off_and_the_grace_period_is_shared(hive, sql, monkeypatch):
-    waits = []
-    monkeypatch.setattr("reconciler.hive.compaction.finishing.wait", lambda claim, grace: waits.append(grace))
-    hive.configure(grace="90s")
+def test_a_limit_puts_work_off(hive, sql):
     hive.create()
     folders = [hive.add_partition(day, [1], [2]) for day in "abcd"]
     size = sum(file.stat().st_size for file in data_files(folders[0]))
     assert "put off" in succeed(hive.compact("--max-rewrite", f"{3 * size}B"))
     assert (sorted(len(data_files(each)) for each in folders), hive.ids()) == ([1, 1, 1, 2], [1] * 4 + [2] * 4)
-    assert waits == [datetime.timedelta(seconds=90)] * 2
 
 
 def test_values_and_encodings_are_kept(hive, sql):
@@ -100,7 +121,7 @@ def test_a_default_that_old_files_rely_on_is_kept(hive, sql):
 
 
 @pytest.mark.parametrize("message", ["rows", "checksum"])
-def test_a_wrong_rewrite_is_never_switched_in(hive, sql, monkeypatch, message):
+def test_a_wrong_rewrite_is_never_swapped_in(hive, sql, monkeypatch, message):
     folder = hive.create()
     hive.add_partition("a", [1], [2])
     before, write = tree(folder), Rewriter.write
@@ -174,10 +195,8 @@ def test_orc_by_position_is_compacted_but_not_with_nanoseconds(hive, sql):
     assert (len(data_files(folder)), sql("SELECT sum(id) AS n FROM @t WHERE day = 'a'")) == (1, [{"n": 3}])
 
 
-def test_guards_on_whom_else_a_compaction_would_surprise(hive):
+def test_a_folder_that_another_table_uses_is_not_compacted(hive):
     folder = hive.create(partition_by=[])
     put(folder, [1]), put(folder, [2])
-    assert "allow: [no-concurrent-writers]" in hive.compact().text
-    hive.create(partition_by=[], allow=["no-concurrent-writers"])
     hive.create("other", location=str(folder))
     assert ("shared-location" in hive.compact().text, len(data_files(folder))) == (True, 2)

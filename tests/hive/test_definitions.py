@@ -33,7 +33,7 @@ def test_a_table_that_spark_made_through_its_whole_life(hive, sql, kind, externa
         f"INSERT INTO @t VALUES (1, 'a', NULL), (2, 'b', '{AWKWARD}')",
     )
     keys = {"partition_by": ["day"]} if partitioned else {}
-    keys |= {"comment": "Orders", "properties": {"team": "a"}, "allow": ["no-concurrent-writers"]}
+    keys |= {"comment": "Orders", "properties": {"team": "a"}, "allow": ["mass-expiry"]}
     hive.file(columns=[*COLUMNS, COUPON], stored_as=format_, external=bool(external), **keys)
     hive.apply()
     hive.assert_converged()

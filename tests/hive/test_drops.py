@@ -33,7 +33,7 @@ def test_keep_data_keeps_a_managed_tables_files(hive):
     assert (hive.entry(), tree(folder)) == (None, before)
     hive.file(drop="with_data")
     hive.assert_converged()
-    assert hive.create() != folder
+    assert hive.create(start_empty=hive.client.database(hive.db).parameters["reconcile.dropped.t"]) != folder
 
 
 def test_a_table_that_never_was_is_no_error(hive):
@@ -132,9 +132,11 @@ def test_a_drop_on_hdfs(hive, hdfs, sql):
     hive.file(drop="with_data")
     hive.apply()
     assert (hive.entry(), hdfs.list(base), sql.ids("t2")) == (None, ["t2"], [1, 2])
-    web = hdfs.web.replace("http", "webhdfs")
-    with pytest.raises(FileNotFoundError):
-        Storage({}).move(f"{web}/{hive.db}/missing", f"{web}/{hive.db}/target")
+    web, storage = f"{hdfs.web.replace('http', 'webhdfs')}/{hive.db}", Storage({})
+    for content in (b"first", b"second"):
+        storage.write_if_absent(f"{web}/record", content)
+    storage.transfer([(f"{web}/record", f"{web}/no-folder/record")])
+    assert [storage.size(f"{web}/{name}") for name in ("record", "no-folder/record", "t2")] == [5, None, None]
 
 
 @pytest.mark.parametrize(("renamed", "lost"), [(True, True), (True, False), (False, True)])

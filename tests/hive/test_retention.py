@@ -3,7 +3,8 @@ from datetime import date, timedelta
 import pytest
 
 from reconciler.storage.local import LocalStore
-from tests.hive.support import ID_AND_DAY
+from tests.hive.support import ID_AND_DAY, data_files
+from tests.hive.swaps import process_is_gone
 
 DATED = [ID_AND_DAY[0], {"name": "day", "type": "date"}]
 KEEP = {"rows": {"column": "day", "keep": "30d"}}
@@ -32,7 +33,8 @@ def test_most_of_a_table_goes_only_with_leave_and_a_failure_is_made_good(hive, m
     with monkeypatch.context() as patch:
         patch.setattr(LocalStore, "delete", lambda self, files: dict.fromkeys(files, "Permission denied"))
         assert hive.run("apply", "--yes").status == 1
-    hive.apply()
+    with process_is_gone():
+        hive.apply()
     assert (hive.ids(), len(list(hive.folder.rglob("*.parquet")))) == ([4], 1)
 
 
@@ -56,11 +58,17 @@ def test_only_a_partition_column_will_do(hive):
 def test_a_partition_that_is_half_deleted_shows_no_row(hive, sql, monkeypatch, stored_as):
     folder = hive.create(columns=DATED, stored_as=stored_as, retention=KEEP, allow=["mass-expiry"])
     sql(*(f"INSERT INTO @t VALUES ({id_}, DATE '{ago(days)}')" for id_, days in ((1, 40), (2, 40), (3, 0))))
-    delete = LocalStore.delete
+    delete, stuck = LocalStore._delete_file, data_files(folder / f"day={ago(40)}")[0]
+
+    def failing(self, location):
+        if location.endswith(stuck.name):
+            raise OSError("I/O error")
+        delete(self, location)
+
     with monkeypatch.context() as patch:
-        patch.setattr(LocalStore, "delete", lambda self, files: delete(self, files[1:]) | {files[0]: "I/O error"})
+        patch.setattr(LocalStore, "_delete_file", failing)
         assert (hive.run("apply", "--yes").status, sql.ids()) == (1, [3])
-    assert hive.plan().kinds == ["expire_rows"]
+    assert hive.plan().kinds == ["finish_compaction"]
     hive.apply()
     assert (sql.ids(), len(hive.folders()), (folder / f"day={ago(40)}").exists()) == ([3], 1, False)
     hive.assert_converged()

@@ -62,13 +62,39 @@ def test_the_size_of_one_file(place):
     assert [storage.size(f"{root}/{name}") for name in ("t/a b", "t/empty", "t/none", "t")] == [3, 0, None, None]
 
 
-def test_copy_and_move(place):
+def test_copy_and_transfer(place):
     storage, root = place
     (file,) = fill(storage, root, "a")
     storage.copy(file, f"{root}/x/b")
-    storage.move(file, file)
-    storage.move(file, f"{root}/y/c")
-    assert listed(storage, root) == [f"{root}/x/b", f"{root}/y/c"]
+    storage.transfer([(file, f"{root}/x/c"), (f"{root}/missing", f"{root}/x/d")])
+    assert listed(storage, root) == [file] * (not storage.can_rename(root)) + [f"{root}/x/b", f"{root}/x/c"]
+
+
+def test_a_transfer_between_stores_is_a_copy(s3, tmp_path):
+    storage, bucket = Storage(s3.properties), s3.new_bucket()
+    (file,) = fill(storage, f"file:{tmp_path}", "a.gz")
+    storage.transfer([(file, f"{bucket}/b"), (f"{file}-missing", f"{bucket}/c")])
+    assert (listed(storage, bucket), storage.read(f"{bucket}/b")) == ([f"{bucket}/b"], b"x")
+
+
+def test_only_the_first_write_if_absent_counts(place):
+    storage, root = place
+    for content in (b"first", b"second"):
+        storage.write_if_absent(f"{root}/t/a", content)
+    assert (listed(storage, root), storage.read(f"{root}/t/a")) == ([f"{root}/t/a"], b"first")
+
+
+def test_a_store_that_refuses_conditions_is_asked_without_them(watched):
+    storage, root, between = watched
+    refusal = {"times": None, "reply": b"<Error><Code>NotImplemented</Code></Error>"}
+    between.inject(501, "PUT", headers={"If-None-Match": "."}, **refusal)
+    between.inject(501, "POST", body="ETag", **refusal)
+    for content in (b"first", b"second"):
+        storage.write_if_absent(f"{root}/t/a", content)
+    (file,) = storage.list_files(root)
+    owner = Ownership((f"{root}/t",), gc_enabled=True)
+    deleted = delete_files(storage, [file.location], owner, etags={file.location: file.etag})
+    assert (file.size, deleted.failed, listed(storage, root)) == (5, {}, [])
 
 
 def test_only_owned_files_are_deleted(place):

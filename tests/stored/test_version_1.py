@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from reconciler.errors import ReconcileError
-from reconciler.hive.compaction import journal
+from reconciler.hive.staged import journal
 from reconciler.model.drop_trace import DropTrace, Intent, read_trace
 from reconciler.model.history import read_history
 from reconciler.model.policy import FilesPolicy, Policy, RowRetention

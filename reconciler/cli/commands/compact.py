@@ -8,7 +8,8 @@ from reconciler.cli import options
 def command(
     table: options.Table,
     partition: Annotated[
-        list[str] | None, typer.Option(metavar="FIELD=VALUE", help="Only this partition, such as ts_day=2024-08-15.")
+        list[str] | None,
+        typer.Option(metavar="FIELD=VALUE", help="Only this partition: ts_day=2024-08-15, or for Hive dt=d0/hr=1."),
     ] = None,
     into: Annotated[int | None, typer.Option(metavar="N", help="Make exactly N files of near-equal rows.")] = None,
     all_: Annotated[bool, typer.Option("--all", help="Rewrite full-sized files too.")] = False,

@@ -1,1 +1,1 @@
-"""Compaction that readers never notice: see docs/hive.md for the stages."""
+"""Compaction that swaps a partition's files in place and never changes a location. docs/hive.md lists the steps."""

@@ -1,73 +1,59 @@
-"""Has Spark write and verify a batch's new files, out of everyone's sight."""
+"""Has Spark write and verify a partition's new files, out of everyone's sight."""
 
+import contextlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from reconciler.errors import ReconcileError
 from reconciler.hive import entries, schema
-from reconciler.hive.compaction.switch import Switch
-from reconciler.hive.folders import listing, visible_files
-from reconciler.job import Advance, Job
+from reconciler.hive.compaction.marks import copy_with_marks
+from reconciler.hive.folders import base_name, for_each, visible_files
+from reconciler.hive.runs import Run
 from reconciler.model.project import Environment
 from reconciler.model.table import LiveTable
 from reconciler.plan.compaction.sizing import expected_files
+from reconciler.plan.hive.calendars import is_converted_by_spark, marks_to_keep
 from reconciler.plan.hive.compaction import PartitionRewrite
 from reconciler.spark.hive_rewrite import Encoding, Rewriter
 from reconciler.spark.session import spark_session
 from reconciler.steps.compaction import Compact
 from reconciler.storage.filesystem import Storage, StoredFile
-from reconciler.threads import workers
 
-_PARALLEL_JOBS = 4
+WriteDrafts = Callable[[PartitionRewrite, str], list[StoredFile]]
+"""Writes a partition's new files somewhere in the given folder, and returns them."""
+Batch = tuple[list[PartitionRewrite], WriteDrafts]
+
 _CODECS = {"uncompressed", "snappy", "gzip", "zlib", "zstd", "lz4"}
 _CODEC_KEYS = ("compression", "parquet.compression", "orc.compress")
 _WRITER_OPTIONS = re.compile(r"(parquet|orc)\.(bloom\.filter|block\.size|page\.size|stripe\.size|row\.index|create\.)")
 
 
-@dataclass
-class Draft:
-    rewrite: PartitionRewrite
-    switch: Switch
-    files: list[str] = field(default_factory=list)
-    """Empty if a limit put the work off, or a writer replaced the inputs."""
-    started: bool = False
-
-
-def write_drafts(
-    environment: Environment, live: LiveTable, step: Compact, drafts: Sequence[Draft], job: Job, advance: Advance
-) -> None:
+@contextlib.contextmanager
+def drafting(
+    environment: Environment, run: Run, step: Compact, rewrites: Sequence[PartitionRewrite]
+) -> Iterator[Iterator[Batch]]:
+    """Yields batches of partitions with one encoding. Finish each before taking the next: they share a session."""
     by_encoding = defaultdict(list)
-    for draft in drafts:
-        by_encoding[_encoding(draft.rewrite)].append(draft)
-    keys = {each.source[0] for each in live.definition.partition_by}
-    stored = schema.for_rewriting([each for each in entries.all_fields(live.handle) if each["name"] not in keys])
+    for rewrite in rewrites:
+        by_encoding[_encoding(rewrite)].append(rewrite)
+    table = run.live.definition
+    keys = {each.source[0] for each in table.partition_by}
+    stored = schema.for_rewriting([each for each in entries.all_fields(run.live.handle) if each["name"] not in keys])
 
-    with spark_session(environment, cancelled=job.cancelled) as spark:
-        rewriter = Rewriter(spark, live.definition.stored_as or "", stored)
+    def batches(rewriter: Rewriter) -> Iterator[Batch]:
+        for encoding, alike in by_encoding.items():
+            rewriter.use(encoding)
+            yield alike, partial(_write, rewriter, run, step)
 
-        def write(draft: Draft) -> None:
-            if job.cancelled.is_set() or not job.budget.take(draft.rewrite.size):
-                return
-            draft.started = True
-            try:
-                draft.files = _write(rewriter, live, step, draft)
-            except Exception:
-                if set(listing(draft.switch.storage, draft.switch.home).files) >= set(draft.rewrite.files):
-                    raise  # it is not just that a writer has replaced the files
-            advance(draft.rewrite.size)
-
-        with workers(_PARALLEL_JOBS) as pool:
-            for encoding, alike in by_encoding.items():
-                rewriter.use(encoding)
-                list(pool.map(write, alike))
+    with spark_session(environment, cancelled=run.job.cancelled) as spark:
+        yield batches(Rewriter(spark, table.stored_as or "", stored))
 
 
-def _write(rewriter: Rewriter, live: LiveTable, step: Compact, draft: Draft) -> list[str]:
-    rewrite, storage, folder = draft.rewrite, draft.switch.storage, draft.switch.drafts
-    options = _options(live, rewrite)
-    rows = rewriter.read([f"{draft.switch.home}/{file.name}" for file in rewrite.files])
+def _write(rewriter: Rewriter, run: Run, step: Compact, rewrite: PartitionRewrite, folder: str) -> list[StoredFile]:
+    storage, options = run.storage, _options(run.live, rewrite)
+    rows = rewriter.read(_inputs(storage, rewrite, f"{folder}/unmarked"))
     digest = rewriter.write(rows, f"{folder}/first", rewrite.files_out, options)
     written = _written(storage, f"{folder}/first")
     # Small files are mostly overhead, so the estimate can be far too high, and the next plan would merge again.
@@ -75,14 +61,30 @@ def _write(rewriter: Rewriter, live: LiveTable, step: Compact, draft: Draft) -> 
     if step.into is None and fitting != len(written):
         rewriter.write(rewriter.read([file.location for file in written]), f"{folder}/second", fitting, options)
         written = _written(storage, f"{folder}/second")
-    files = [file.location for file in written]
     try:
         if digest.rows != rewrite.rows:
             raise ReconcileError(f"Spark read {digest.rows:,} rows from files that say they hold {rewrite.rows:,}")
-        rewriter.verify(files, digest)
+        rewriter.verify([file.location for file in written], digest)
     except ReconcileError as error:
         raise ReconcileError(f"{rewrite.partition.label} stays as it was: {error}") from error
-    return files
+    if (marks := marks_to_keep(rewrite.footers)) is None:
+        return written
+    for number, file in enumerate(written):
+        copy_with_marks(storage, file.location, f"{folder}/marked/{number:05}-{base_name(file.location)}", marks)
+    storage.sync()
+    return _written(storage, f"{folder}/marked")
+
+
+def _inputs(storage: Storage, rewrite: PartitionRewrite, folder: str) -> list[str]:
+    """The old files, with a copy in `folder` standing in for each whose values Spark would convert."""
+    files = [f"{rewrite.partition.home}/{file.name}" for file in rewrite.files]
+    copies = {
+        file: f"{folder}/{base_name(file)}"
+        for file, footer in zip(files, rewrite.footers, strict=True)
+        if is_converted_by_spark(footer)
+    }
+    for_each(lambda file: copy_with_marks(storage, file, copies[file], {}), copies)
+    return [copies.get(file, file) for file in files]
 
 
 def _written(storage: Storage, folder: str) -> list[StoredFile]:

@@ -1,121 +1,118 @@
-"""Runs a compaction step, one batch of partitions at a time."""
+"""Runs a compaction step. Each partition is swapped as soon as Spark has written its new files."""
 
-import contextlib
+import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 
 from reconciler.errors import ReconcileError
-from reconciler.hive.compaction.claim import Claim, Stopped
-from reconciler.hive.compaction.drafting import Draft, write_drafts
-from reconciler.hive.compaction.finishing import discard_drafts, settle, tidy
-from reconciler.hive.compaction.switch import Switch
-from reconciler.hive.work_folder import staged_folder
-from reconciler.job import Job
+from reconciler.hive.compaction.drafting import WriteDrafts, drafting
+from reconciler.hive.compaction.swap import Outcome, Swap
+from reconciler.hive.compaction.swap_folder import plan_swap
+from reconciler.hive.folders import delete_folder, listing
+from reconciler.hive.journal import JournalFile
+from reconciler.hive.runs import Run, new_run
+from reconciler.job import Advance, Job
 from reconciler.model.names import show_table
 from reconciler.model.project import Environment
-from reconciler.model.units import GIB, count, show_size, some
+from reconciler.model.units import count, show_size, some
 from reconciler.plan.compaction.wording import put_off
 from reconciler.plan.hive.compaction import PartitionRewrite, select
+from reconciler.plan.hive.questions import Partition
 from reconciler.plan.result import Done
 from reconciler.plan.situation import Situation
 from reconciler.remote.metastore import Metastore
 from reconciler.steps.compaction import Compact
-from reconciler.storage.deletion import remove_empty_folders
-from reconciler.storage.filesystem import Storage
+from reconciler.storage.filesystem import Storage, StoredFile
+from reconciler.threads import workers
 
-# A batch is on disk three times over for a moment, and a kill before its switch wastes its rewrite.
-_BATCH_PARTITIONS = 1000
-_BATCH_SIZE = 256 * GIB
+_PARALLEL_JOBS = 4
 
 
 def compact(
     metastore: Metastore, storage: Storage, environment: Environment, step: Compact, situation: Situation, job: Job
 ) -> Done:
     live, rewrites = situation.live, select(step, situation).rewrites
-    claim = Claim(metastore, live, job)
-    drafts: list[Draft] = []
-    with job.progress(f"{show_table(live.name)}: compacting", sum(each.size for each in rewrites), "bytes") as advance:
-        for batch in _batches([each for each in rewrites if job.budget.fits(each.size)]):
-            if not any(job.budget.fits(each.size) for each in batch):  # spares a Spark start
-                continue
-            run, table = uuid.uuid4().hex[:12], live.definition.location or ""
-            new = [
-                Draft(each, Switch(storage, claim, staged_folder(table, partition.home, run), partition.values))
-                for each in batch
-                for partition in [each.partition]
-            ]
-            claim.take(over=False)
-            with _discarding_on_failure(storage, claim, new):
-                write_drafts(environment, live, step, new, job, advance)
-                if job.cancelled.is_set():
-                    raise ReconcileError("stopped before any file was replaced")
-                claim.check()
-            _switch(storage, claim, new, environment, step)
-            drafts += new
-    return _report(rewrites, drafts)
+    if not (fitting := [each for each in rewrites if job.budget.fits(each.size)]):
+        return _report(rewrites, {}, 0)
+    with (
+        job.progress(f"{show_table(live.name)}: compacting", sum(each.size for each in rewrites), "bytes") as advance,
+        new_run(metastore, storage, live, job) as run,
+        drafting(environment, run, step, fitting) as batches,
+    ):
+        compaction = _Compaction(run, step, advance)
+        for alike, write in batches:
+            with workers(_PARALLEL_JOBS) as pool:
+                list(pool.map(compaction.compact_partition, alike, [write] * len(alike)))
+    if job.cancelled.is_set():
+        raise ReconcileError("stopped between two partitions; the next run compacts the others")
+    return _report(rewrites, compaction.outcomes, compaction.files_out)
 
 
-def _batches(rewrites: Sequence[PartitionRewrite]) -> Iterator[list[PartitionRewrite]]:
-    batch: list[PartitionRewrite] = []
-    size = 0
-    for rewrite in rewrites:
-        if batch and (len(batch) == _BATCH_PARTITIONS or size + rewrite.size > _BATCH_SIZE):
-            yield batch
-            batch, size = [], 0
-        batch.append(rewrite)
-        size += rewrite.size
-    if batch:
-        yield batch
+class _Compaction:
+    def __init__(self, run: Run, step: Compact, advance: Advance) -> None:
+        self._run, self._step, self._advance = run, step, advance
+        self.outcomes: dict[Partition, Outcome] = {}
+        self.files_out = 0
+        self._failed = False
+        self._one_swap = threading.Lock()
+        """So that a kill leaves at most one partition of the table behind a fence."""
 
-
-@contextlib.contextmanager
-def _discarding_on_failure(storage: Storage, claim: Claim, drafts: Sequence[Draft]) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
+    def compact_partition(self, rewrite: PartitionRewrite, write: WriteDrafts) -> None:
+        if self._is_stopping() or not self._run.job.budget.take(rewrite.size):
+            return
+        swap_id = uuid.uuid4().hex[:12]
+        folder = f"{self._run.folder}/drafts/{swap_id}"
         try:
-            for work in {draft.switch.work for draft in drafts}:
-                discard_drafts(storage, work)
-                remove_empty_folders(storage, work)
-            claim.release(None)
-        except Stopped:
-            raise  # the real cause: the other apply has deleted the drafts from under Spark
-        except (ReconcileError, OSError):
-            pass  # the claim stays, and the next apply tidies up
-        raise
-
-
-def _switch(storage: Storage, claim: Claim, drafts: Sequence[Draft], environment: Environment, step: Compact) -> None:
-    begun, failure = [], None
-    for draft in (each for each in drafts if each.files):
-        if claim.job.cancelled.is_set():
-            break
-        begun.append(draft.switch)
-        try:
-            draft.switch.send_away(draft.rewrite.files, draft.files)
-        except Stopped:
+            drafts = self._write(rewrite, write, folder)
+            self.outcomes[rewrite.partition] = self._swap(swap_id, rewrite, drafts) if drafts else Outcome()
+        except Exception:
+            self._failed = True
             raise
-        except FileNotFoundError:
-            continue  # an overwrite has removed the partition's folder, or the whole table's
-        except (ReconcileError, OSError) as error:
-            failure = error
-            break
-    settle(begun, claim, environment.compaction.grace)
-    for work in {draft.switch.work for draft in drafts}:
-        tidy(storage, work)
-    claim.release(step.summary if any(switch.replaced for switch in begun) else None)
-    if failure:
-        raise failure
+        delete_folder(self._run.storage, folder)
+        self._advance(rewrite.size)
+
+    def _write(self, rewrite: PartitionRewrite, write: WriteDrafts, folder: str) -> list[StoredFile]:
+        try:
+            return write(rewrite, folder)
+        except Exception:
+            if self._is_unchanged(rewrite):
+                raise
+            return []  # Spark failed because a writer has replaced the files
+
+    def _swap(self, swap_id: str, rewrite: PartitionRewrite, drafts: list[StoredFile]) -> Outcome:
+        run, partition = self._run, rewrite.partition
+        with self._one_swap:
+            run.check()
+        if self._is_stopping() or not (run.is_at(partition.values, partition.home) and self._is_unchanged(rewrite)):
+            return Outcome()
+        journal = plan_swap(swap_id, partition, rewrite.files, drafts)
+        swap = Swap(run, journal, JournalFile.create(run.storage, run.folder, journal))
+        try:
+            swap.stage([draft.location for draft in drafts])
+        except (ReconcileError, OSError):
+            swap.finish()
+            raise
+        with self._one_swap:
+            outcome = swap.finish() if self._is_stopping() else swap.swap()
+            if outcome.replaced:
+                run.summary = self._step.summary
+                self.files_out += len(drafts)
+        return outcome
+
+    def _is_stopping(self) -> bool:
+        return self._failed or self._run.job.cancelled.is_set()
+
+    def _is_unchanged(self, rewrite: PartitionRewrite) -> bool:
+        return set(listing(self._run.storage, rewrite.partition.home).files) >= set(rewrite.files)
 
 
-def _report(rewrites: Sequence[PartitionRewrite], drafts: Sequence[Draft]) -> Done:
-    switched = [draft for draft in drafts if draft.switch.replaced]
-    files_in, size = sum(len(each.rewrite.files) for each in switched), sum(each.rewrite.size for each in switched)
-    files_out = sum(len(each.files) for each in switched)
-    message = f"compacted {count(files_in, 'file')} into {files_out:,}  ({show_size(size)})"
-    started = {draft.rewrite.partition for draft in drafts if draft.started}
-    if busy := sorted(each.label for each in started - {draft.rewrite.partition for draft in switched}):
-        message += f"; left as a writer changed it meanwhile: {some(busy)}"
-    left = [each for each in rewrites if each.partition not in started]
+def _report(rewrites: Sequence[PartitionRewrite], outcomes: Mapping[Partition, Outcome], files_out: int) -> Done:
+    replaced = [each for each in rewrites if outcomes.get(each.partition, Outcome()).replaced]
+    files_in, size = sum(len(each.files) for each in replaced), sum(each.size for each in replaced)
+    parts = [f"compacted {count(files_in, 'file')} into {files_out:,}  ({show_size(size)})"]
+    if busy := sorted(each.label for each, outcome in outcomes.items() if not (outcome.replaced or outcome.notice)):
+        parts.append(f"not compacted, because a writer or another run changed it meanwhile: {some(busy)}")
+    parts += [outcome.notice for outcome in outcomes.values() if outcome.notice]
+    left = [each for each in rewrites if each.partition not in outcomes]
     rest = put_off(sum(len(each.files) for each in left), sum(each.size for each in left))
-    return Done(message, rest if left else None)
+    return Done("; ".join(parts), rest if left else None)

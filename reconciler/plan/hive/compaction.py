@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
-from reconciler.model.names import show_name
-from reconciler.model.table import LiveTable
-from reconciler.model.units import count, show_duration, some
-from reconciler.plan.compaction.scope import unknown_field, unknown_value
+from reconciler.model.units import count, some
 from reconciler.plan.compaction.sizing import (
     expected_files,
     is_oversized,
@@ -16,11 +13,12 @@ from reconciler.plan.compaction.sizing import (
     target_size,
     worth_merging,
 )
-from reconciler.plan.findings import Block, Findings, waiver
+from reconciler.plan.findings import Block, Findings, Hazard
 from reconciler.plan.hive.damage import FileCheck, folder_damage, table_damage
 from reconciler.plan.hive.expiry import expired
-from reconciler.plan.hive.guards import sharing_blocks
-from reconciler.plan.hive.questions import NULL_PARTITION, File, Footer, Footers, Listings, Partition, Partitions
+from reconciler.plan.hive.guards import sharing_findings
+from reconciler.plan.hive.questions import File, Footer, Footers, Listings, OpenRuns, Partition, Partitions
+from reconciler.plan.hive.scope import choose_partitions
 from reconciler.plan.situation import Situation
 from reconciler.steps.compaction import Compact
 from reconciler.steps.retention import ExpireRows
@@ -49,27 +47,32 @@ class PartitionRewrite:
 class Work:
     rewrites: list[PartitionRewrite] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
+    hazards: list[Hazard] = field(default_factory=list)
 
 
 def review(step: Compact, situation: Situation) -> Findings:
     step = replace(step, target_size=target_size(step.files, situation.live))
     work = select(step, situation)
-    findings = Findings().add(*work.blocks)
+    findings = Findings().add(*work.blocks, *work.hazards)
     if not work.rewrites:
         return findings
     partitioned = bool(situation.live.definition.partition_by)
-    grace = show_duration(situation.engines.settings.grace)
     estimated = replace(
         step,
         engine="spark",
-        engine_reason=f"as for every Hive table; it waits {grace} twice, for running queries to end",
+        engine_reason="as for every Hive table",
         predicate=some([each.partition.label for each in work.rewrites]) if partitioned else None,
         files_in=sum(len(each.files) for each in work.rewrites),
         files_out=sum(each.files_out for each in work.rewrites),
         size=sum(each.size for each in work.rewrites),
         partitions=len(work.rewrites) if partitioned else 0,
     )
-    return findings.add(estimated)
+    message = (
+        "while a partition's files are swapped, queries that read it fail rather than count rows twice: for a moment "
+        "on HDFS, and for seconds on S3. If the run is killed just then, they fail until `reconcile finish` or the "
+        "next apply. A Spark session that has cached the old files' names needs REFRESH TABLE"
+    )
+    return findings.add(estimated, Hazard("queries-may-fail", message))
 
 
 def select(step: Compact, situation: Situation) -> Work:
@@ -82,6 +85,8 @@ def select(step: Compact, situation: Situation) -> Work:
     if isinstance(scope, Block):
         return Work(blocks=[scope])
     listings = facts[Listings(tuple(each.location for each in scope))]
+    if facts[OpenRuns()].exist:  # a fenced folder may hold rows twice, so it is looked at once its swap is closed
+        scope = [each for each in scope if not listings[each.location].fence]
     chosen = {each: _worth_rewriting(listings[each.location].files, step, situation) for each in scope}
     if refusal and (any(chosen.values()) or any(each.subfolders for each in listings.values())):
         return Work(blocks=[_refused("the table", refusal, step)])
@@ -89,14 +94,15 @@ def select(step: Compact, situation: Situation) -> Work:
     refused = {
         each: reason
         for each, files in chosen.items()
-        if (files or step.on_demand) and (reason := folder_damage(each, listings[each.location], live))
+        if (files or step.on_demand or listings[each.location].fence)
+        and (reason := folder_damage(each, listings[each.location], live))
     }
     chosen = {each: files for each, files in chosen.items() if files and each not in refused}
     footers = facts[Footers(tuple((each.location, file) for each, files in chosen.items() for file in files))]
     check, rewrites = FileCheck(live), []
     for partition, files in chosen.items():
         found = tuple(footers[partition.location, file] for file in files)
-        if reason := check.damage(zip((file.name for file in files), found, strict=True)):
+        if reason := check.damage(list(zip((file.name for file in files), found, strict=True))):
             refused[partition] = reason
         else:
             rewrite = PartitionRewrite(partition, files, found, 1)
@@ -114,40 +120,20 @@ def select(step: Compact, situation: Situation) -> Work:
         if isinstance(shared, Block):
             return Work(blocks=[shared])
         rewrites = shared
-    if rewrites and (stops := _table_blocks(rewrites, situation)):
-        return Work(blocks=blocks + stops)
-    return Work(rewrites, blocks)
+    guards = _table_guards(rewrites, situation) if rewrites else Findings()
+    return Work(blocks=blocks + guards.blocked) if guards.blocked else Work(rewrites, blocks, guards.hazards)
 
 
 def _refused(what: str, reason: str, step: Compact) -> Block:
     way_out = "leave it as it is" if step.on_demand else "declare `files: off`"
-    return Block("rewrite-would-damage", f"{what} is not compacted: {reason}. Mend that, or {way_out}.")
+    return Block("rewrite-would-damage", f"{what} is not compacted: {reason}. Fix that, or {way_out}.")
 
 
 def _scope(step: Compact, situation: Situation) -> Sequence[Partition] | Block:
     partitions: Sequence[Partition] = situation.facts[Partitions()]
     gone = {each for other in situation.pending if isinstance(other, ExpireRows) for each in expired(other, situation)}
     partitions = [each for each in partitions if each not in gone and not each.is_expiring]
-    for name in dict(step.partition):
-        position = _position(name, situation.live)
-        if isinstance(position, Block):
-            return position
-        present = {each.values[position] for each in partitions}
-        wanted = set()
-        for text in (text for key, text in step.partition if key == name):
-            if not (meant := present & {text, *([NULL_PARTITION] if text.lower() == "null" else [])}):
-                values = ["null" if value == NULL_PARTITION else value for value in present]
-                return unknown_value(f"the table has no partition {name}={text}", values)
-            wanted |= meant
-        partitions = [each for each in partitions if each.values[position] in wanted]
-    return partitions
-
-
-def _position(name: str, live: LiveTable) -> int | Block:
-    names = [each.source[0].lower() for each in live.definition.partition_by]
-    if name.lower() in names:
-        return names.index(name.lower())
-    return unknown_field(f"the table has no partition column {show_name(name)}", names)
+    return choose_partitions(step.partition, partitions, situation.live)
 
 
 def _worth_rewriting(files: tuple[File, ...], step: Compact, situation: Situation) -> tuple[File, ...]:
@@ -175,14 +161,8 @@ def _share(into: int, rewrites: list[PartitionRewrite], all_: bool) -> list[Part
     ]
 
 
-def _table_blocks(rewrites: list[PartitionRewrite], situation: Situation) -> list[Block]:
+def _table_guards(rewrites: list[PartitionRewrite], situation: Situation) -> Findings:
     if situation.engines.choice == "local":
-        return [Block("hive-needs-spark", "a Hive table is compacted on Spark alone. Leave out `--engine local`.")]
-    if not situation.live.definition.partition_by and "no-concurrent-writers" not in situation.policy.allow:
-        message = (
-            "compaction points an unpartitioned table at another folder for a while, and a Spark session that has "
-            "cached that path goes on writing there. If nothing writes to the table meanwhile, apply a file for it "
-            f"that says:{waiver('no-concurrent-writers', situation.policy.allow)}"
-        )
-        return [Block("no-concurrent-writers", message)]
-    return sharing_blocks([each.partition for each in rewrites], situation)
+        message = "a Hive table is compacted on Spark alone. Leave out `--engine local`."
+        return Findings().add(Block("hive-needs-spark", message))
+    return sharing_findings([each.partition for each in rewrites], situation)

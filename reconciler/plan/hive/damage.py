@@ -1,12 +1,13 @@
 """What a rewrite through Spark would lose or change."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 
 from reconciler.model.names import ColumnPath, show_path
 from reconciler.model.table import LiveTable
 from reconciler.model.types import Primitive, Type, walk
+from reconciler.plan.hive.calendars import why_marks_differ
 from reconciler.plan.hive.guards import why_files_are_untracked
 from reconciler.plan.hive.questions import Footer, Listing, Partition, TableTraits
 from reconciler.plan.situation import Situation
@@ -34,6 +35,11 @@ def table_damage(situation: Situation) -> str | None:
 
 
 def folder_damage(partition: Partition, listing: Listing, live: LiveTable) -> str | None:
+    if listing.fence:
+        return (
+            f"it holds {listing.fence} from a swap whose journal is gone, so its queries fail and it may hold rows "
+            "twice (docs/hive.md says how to finish a swap by hand)"
+        )
     if partition.stored_as != live.definition.stored_as:
         return f"it is stored as {partition.stored_as}, unlike the table"
     if listing.subfolders:
@@ -49,11 +55,11 @@ class FileCheck:
         self._types = {_folded(path): column.type for path, column in walk(table.columns)}
         self._verdict = lru_cache(maxsize=None)(self._column_damage)
 
-    def damage(self, footers: Iterable[tuple[str, Footer]]) -> str | None:
+    def damage(self, footers: Sequence[tuple[str, Footer]]) -> str | None:
         for name, footer in footers:
             if reason := footer.flaw or self._verdict(footer.columns):
                 return f"{name} {reason}"
-        return None
+        return why_marks_differ(footers)
 
     def _column_damage(self, columns: tuple[tuple[ColumnPath, str], ...]) -> str | None:
         by_position = self._orc and all(_POSITIONAL.fullmatch(path[0]) for path, _ in columns)  # as old Hive wrote

@@ -9,10 +9,10 @@ from reconciler.model.types import Primitive
 from reconciler.model.units import count, show_size, some
 from reconciler.plan.findings import Block, Findings
 from reconciler.plan.folders import outside_partitions_blocks
-from reconciler.plan.hive.guards import sharing_blocks, why_files_are_untracked
+from reconciler.plan.hive.guards import sharing_findings, why_files_are_untracked
 from reconciler.plan.hive.questions import FolderSizes, Partition, Partitions
 from reconciler.plan.retention.guards import is_mass_expiry, mass_expiry, unfit_column
-from reconciler.plan.retention.rows import cutoff_time
+from reconciler.plan.retention.rows import cutoff_time, request
 from reconciler.plan.situation import Situation
 from reconciler.steps.retention import ExpireRows
 
@@ -31,8 +31,8 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
     outside = [each.home for each in doomed if not locations.contains(live.definition.location or "", each.home)]
     if blocks := outside_partitions_blocks("expired partitions", outside, policy.allow):
         return Findings().add(*blocks)
-    if blocks := sharing_blocks(doomed, situation):
-        return Findings().add(*blocks)
+    if (sharing := sharing_findings(doomed, situation)).blocked:
+        return sharing
 
     guarded = "mass-expiry" not in policy.allow
     weights = facts[FolderSizes(tuple(each.home for each in (facts[Partitions()] if guarded else doomed)))]
@@ -41,13 +41,19 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
     if guarded and is_mass_expiry(size, total):
         return Findings().add(mass_expiry(step, policy, f"{show_size(size)} of {show_size(total)}"))
     note = f"drops {count(len(doomed), 'partition')} for good: {some([each.label for each in doomed])}"
-    return Findings().add(replace(step, files=files, size=size, erased=note))
+    return sharing.add(replace(step, files=files, size=size, erased=note))
 
 
 def expired(step: ExpireRows, situation: Situation) -> list[Partition]:
     position = _sources(situation.live).index(step.column[0].lower())
     format_ = step.format or "yyyy-MM-dd"
     return [each for each in situation.facts[Partitions()] if is_before(each.values[position], format_, step.cutoff)]
+
+
+def expired_now(situation: Situation) -> list[Partition]:
+    """The partitions that the table's policy expires today."""
+    step = request(situation.policy, situation.now)
+    return expired(step, situation) if step and not _why_unfit(step, situation.live) else []
 
 
 def _sources(live: LiveTable) -> list[str]:

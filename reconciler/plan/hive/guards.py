@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from reconciler.model import locations
 from reconciler.model.units import some
-from reconciler.plan.findings import Block
+from reconciler.plan.findings import Block, Findings
 from reconciler.plan.hive.questions import FileLogs, Partition, Partitions, TableTraits
 from reconciler.plan.ownership.guard import may_empty_folders
 from reconciler.plan.questions import RealFolders
@@ -24,7 +24,7 @@ def why_files_are_untracked(situation: Situation) -> str | None:
     return None
 
 
-def sharing_blocks(chosen: Sequence[Partition], situation: Situation) -> list[Block]:
+def sharing_findings(chosen: Sequence[Partition], situation: Situation) -> Findings:
     """`chosen` may hold partitions whose entry a killed row expiry has dropped already."""
     everyone = {*chosen, *situation.facts[Partitions()]}
     homes = tuple(sorted(home for _, home in {(each.values, each.home) for each in everyone}))
@@ -41,10 +41,10 @@ def sharing_blocks(chosen: Sequence[Partition], situation: Situation) -> list[Bl
             f"the folders of {some(shared)} overlap other partitions', so no file there is deleted. Give each "
             "partition a folder of its own."
         )
-        return [Block("shared-location", message)]
+        return Findings().add(Block("shared-location", message))
     live = situation.live
     folders = locations.outermost([live.definition.location or "", *(each.home for each in chosen)])
-    return may_empty_folders(live, folders, situation.policy, situation.facts).blocked
+    return may_empty_folders(live, folders, situation.policy, situation.facts)
 
 
 def _parents(folder: str) -> Iterator[str]:

@@ -1,8 +1,7 @@
 """Routes a maintenance step to its rule."""
 
 from reconciler.plan.findings import Findings
-from reconciler.plan.hive import compaction, expiry
-from reconciler.plan.hive.questions import Leftovers, Partitions
+from reconciler.plan.hive import compaction, expiry, finishing
 from reconciler.plan.retention.guards import gc_disabled
 from reconciler.plan.situation import Situation
 from reconciler.steps.base import MaintenanceStep
@@ -12,11 +11,10 @@ from reconciler.steps.retention import ExpireRows
 
 
 def review_maintenance(step: MaintenanceStep, situation: Situation) -> Findings:
-    """Whatever the step, an unfinished compaction is finished before it."""
+    """Whatever the step, what an earlier run left open is finished before it."""
     findings = Findings()
-    finishing = FinishCompaction() in situation.pending
-    if not finishing and _is_unfinished(situation):
-        findings.add(FinishCompaction())
+    if FinishCompaction() not in situation.pending:
+        findings.extend(finishing.review(situation))
     match step:
         case Compact():
             findings.extend(_if_it_may_delete(compaction.review(step, situation), "files", situation))
@@ -28,11 +26,3 @@ def review_maintenance(step: MaintenanceStep, situation: Situation) -> Findings:
 def _if_it_may_delete(findings: Findings, key: str, situation: Situation) -> Findings:
     """With no snapshots to keep them, a Hive table's files go as soon as they are replaced or expired."""
     return Findings().add(gc_disabled(key)) if findings.steps and not situation.live.gc_enabled else findings
-
-
-def _is_unfinished(situation: Situation) -> bool:
-    """A slow writer can leave files in a staged folder, or point its partition there, after the claim has gone."""
-    if situation.live.unfinished:
-        return True
-    found = situation.facts[Partitions()]
-    return any(each.is_away for each in found) or situation.facts[Leftovers(tuple(each.home for each in found))]

@@ -7,7 +7,12 @@ from reconciler.plan.facts import Question
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 EXPIRED = "/_reconcile-expired/empty"
-"""The empty subfolder that a partition's readers are sent to while its files go. Hadoop refuses a hidden last name."""
+"""The empty subfolder that the first release pointed a partition at while it deleted its files."""
+FENCE_NAME = "zz-compaction-in-progress-"
+"""In the name of the file that fails a partition's queries during a swap."""
+
+Marks = tuple[tuple[str, str], ...]
+"""Some keys of a Parquet footer, with their values."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +41,7 @@ class Partition:
     label: str
     home: str
     location: str
-    """Where readers are sent: `home`, except during a compaction or its expiry."""
+    """Where readers are sent: `home`, unless the first release left it staged or expiring."""
     stored_as: str
 
     @property
@@ -45,7 +50,7 @@ class Partition:
 
     @property
     def is_away(self) -> bool:
-        """Whether readers are at a compaction's staged folder."""
+        """Whether the first release left it pointing at a staged folder."""
         return self.location != self.home and not self.is_expiring
 
 
@@ -61,12 +66,17 @@ class File:
     name: str
     size: int
     modified_ms: int
+    etag: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Listing:
     files: tuple[File, ...] = ()
     subfolders: tuple[str, ...] = ()
+
+    @property
+    def fence(self) -> str | None:
+        return next((file.name for file in self.files if FENCE_NAME in file.name), None)
 
 
 @dataclass(frozen=True)
@@ -93,6 +103,10 @@ class Footer:
     """Their Parquet encodings, by Spark's names."""
     legacy: bool = False
     """Its decimals or lists are laid out as Hive writes them."""
+    calendar: Marks | None = None
+    """None if it holds no value so old that the calendar matters."""
+    zone: Marks | None = None
+    """None if it holds no timestamps."""
     flaw: str | None = None
     """Why it cannot be rewritten, whatever the table's columns."""
 
@@ -110,6 +124,20 @@ class FileLogs(Question[tuple[str, ...]]):
 
 @dataclass(frozen=True)
 class Leftovers(Question[bool]):
-    """Whether a compaction's work folder still holds files, for the table or for a partition at one of `homes`."""
+    """Whether the first release's flag is set, or its staged folders hold files for the table or one of `homes`."""
 
     homes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    exist: bool = False
+    swaps: tuple[str, ...] = ()
+    """The labels of the partitions that have an open swap."""
+    expiries: tuple[Partition, ...] = ()
+    """The partitions that an expiry has dropped, and whose files it has yet to delete."""
+
+
+@dataclass(frozen=True)
+class OpenRuns(Question[Runs]):
+    """The compactions and row expiries that are at work on the table, or were stopped."""

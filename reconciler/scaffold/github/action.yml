@@ -17,7 +17,7 @@ inputs:
     description: An environment of reconcile.yaml. If empty, RECONCILE_ENV or else the first.
     default: ""
   command:
-    description: One of review (a pull request), plan, apply, maintain and drift.
+    description: One of review (a pull request), plan, apply, maintain, finish and drift.
     required: true
   arguments:
     description: Further arguments for reconcile, split at white space.
@@ -117,9 +117,11 @@ runs:
             exec "$reconcile" apply --yes --plan "$PLAN_FILE" "${arguments[@]}" ;;
           maintain)
             exec "$reconcile" apply --yes --only maintenance "${arguments[@]}" ;;
+          finish)
+            exec "$reconcile" finish "${arguments[@]}" ;;
           drift)
             exec "$reconcile" plan --only definition --detailed-exitcode "${arguments[@]}" ;;
           *)
-            echo "::error::command must be one of review, plan, apply, maintain and drift."
+            echo "::error::command must be one of review, plan, apply, maintain, finish and drift."
             exit 1 ;;
         esac

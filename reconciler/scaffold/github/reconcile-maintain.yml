@@ -32,3 +32,11 @@ jobs:
         env: # what reconcile.yaml reads as ${NAME}
           ICEBERG_URI: ${{ secrets.ICEBERG_URI }}
           ICEBERG_CREDENTIAL: ${{ secrets.ICEBERG_CREDENTIAL }}
+      # A Hive compaction that is killed while it swaps files leaves that partition's queries failing until this runs.
+      - if: ${{ failure() || cancelled() }}
+        uses: ./.github/actions/reconcile # zizmor: ignore[self-repository]
+        with:
+          command: finish
+        env: # what reconcile.yaml reads as ${NAME}
+          ICEBERG_URI: ${{ secrets.ICEBERG_URI }}
+          ICEBERG_CREDENTIAL: ${{ secrets.ICEBERG_CREDENTIAL }}

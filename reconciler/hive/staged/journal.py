@@ -1,4 +1,4 @@
-"""How far one partition's switch has come. This is a stored format: see docs/hive.md."""
+"""The version 1 journal: how far one partition's switch to a staged folder and back had come."""
 
 import json
 from dataclasses import asdict, dataclass, field

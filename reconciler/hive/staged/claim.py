@@ -7,7 +7,7 @@ from reconciler.errors import Conflict, ReconcileError
 from reconciler.hive import entries
 from reconciler.hive.commit import alter_table, reload
 from reconciler.hive.partitions import partition_location, point_partition, relocate, same_folder
-from reconciler.hive.work_folder import CLAIM, home_of
+from reconciler.hive.work_folder import CLAIM
 from reconciler.job import Job
 from reconciler.model.history import history_property
 from reconciler.model.table import LiveTable
@@ -20,27 +20,23 @@ class Stopped(ReconcileError):
 
 
 class Claim:
-    """No lease has to lapse after a kill: the next apply takes the claim over, and a holder that is still alive
-    finds that out before its next write.
-    """
+    """The next run takes the claim over, and a holder that is still alive finds that out before its next write."""
 
     def __init__(self, metastore: Metastore, live: LiveTable, job: Job) -> None:
         self.metastore, self.live, self.job = metastore, live, job
         self._token = uuid.uuid4().hex
 
-    def take(self, *, over: bool) -> None:
+    def take(self) -> None:
         def edit(entry: Any) -> None:
-            if not over and entry.parameters.get(CLAIM, self._token) != self._token:
-                raise Conflict("another compaction of the table is unfinished")
             entry.parameters[CLAIM] = self._token
 
         alter_table(self.metastore, self.live.name, self.live.identity, edit)
 
-    def release(self, summary: str | None) -> None:
+    def release(self, summary: str) -> None:
         def edit(entry: Any) -> None:
             self._require_held(entry)
             del entry.parameters[CLAIM]
-            entry.parameters |= history_property(entry.parameters, self.job.stamp, [summary]) if summary else {}
+            entry.parameters |= history_property(entry.parameters, self.job.stamp, [summary])
 
         alter_table(self.metastore, self.live.name, self.live.identity, edit)
 
@@ -82,9 +78,4 @@ class Claim:
 
             alter_table(self.metastore, self.live.name, self.live.identity, edit)
             return
-        name = self.live.name
-        point_partition(self.metastore, name, values, old, new, contents, check=self.check)
-        # That call cannot be made conditional. If it was so slow that another apply has finished, `new` is gone.
-        if same_folder(old, home_of(new)) and CLAIM not in (self._entry().parameters or {}):
-            point_partition(self.metastore, name, values, new, old)
-            self.check()
+        point_partition(self.metastore, self.live.name, values, old, new, contents, check=self.check)

@@ -1,19 +1,19 @@
-"""Replaces one partition's files while its readers are sent to a staged copy of its rows.
+"""Brings one partition's files, and then its readers, from the staged folder back to its own.
 
 Each step reads the journal and both folders afresh, so it can be repeated after a kill, and sees what writers did.
 """
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reconciler.errors import ReconcileError
-from reconciler.hive.compaction import journal as journals
-from reconciler.hive.compaction.claim import Claim
-from reconciler.hive.compaction.journal import Journal
 from reconciler.hive.folders import base_name, delete_or_raise, listing, visible_files
 from reconciler.hive.partitions import partitions, same_folder
+from reconciler.hive.staged import journal as journals
+from reconciler.hive.staged.claim import Claim
+from reconciler.hive.staged.journal import Journal
 from reconciler.hive.work_folder import WORK, home_of
 from reconciler.plan.hive.questions import File
 from reconciler.storage.filesystem import Storage
@@ -37,10 +37,7 @@ class Switch:
         self.home, self.work = home_of(self.staged), self.staged[: found.end()]
         self._folder, self._prefix = self.staged[found.end() :], f"part-{found[1]}-"
         key = hashlib.sha256(self._folder.encode()).hexdigest()[:20]
-        self.drafts = f"{self.work}/drafts/{key}"
         self._journal = f"{self.work}/journals/{key}.json"
-        self.replaced = False
-        """Whether this process has seen the outputs take the inputs' place."""
 
     def _files(self, folder: str) -> set[File]:
         """Named by their paths in it, since Hive writes a UNION into subfolders."""
@@ -76,39 +73,7 @@ class Switch:
     def _is_away(self) -> bool:
         return same_folder(self._location(), self.staged)
 
-    def may_have_been_read(self) -> bool:
-        journal = journals.load(self.storage, self._journal)
-        return journal is None or journal.phase in ("staged", "copied") or self._is_away()
-
-    def send_away(self, inputs: Sequence[File], drafts: Sequence[str]) -> None:
-        """Readers stay at home if the partition has been overwritten, moved or dropped since the inputs were listed."""
-        journal = Journal(self._folder, self.values, "filling", list(inputs), created=self.claim.created(self.values))
-        self._save(journal)
-        for number, draft in enumerate(drafts):
-            journal.outputs.append(f"{self._prefix}{number:05}.{base_name(draft).partition('.')[2]}")
-            self.storage.move(draft, f"{self.staged}/{journal.outputs[-1]}")
-        kept: dict[File, str] = {}
-        for _ in range(_ROUNDS):  # until a listing shows nothing new, so that no row goes out of sight
-            seen = listing(self.storage, self.home)
-            if seen.subfolders or not set(seen.files) >= {*inputs, *kept}:
-                return
-            if not (new := set(seen.files) - {*inputs, *kept}):
-                break
-            for file in new:
-                self.claim.check()
-                kept[file] = self._own_name(file)
-                self.storage.copy(f"{self.home}/{file.name}", f"{self.staged}/{kept[file]}")
-        else:
-            return
-        copies = {file.name: file for file in self._files(self.staged)}
-        if copies.keys() != {*journal.outputs, *kept.values()}:
-            return
-        journal.kept, journal.phase = [(file, copies[name]) for file, name in kept.items()], "staged"
-        self._save(journal)
-        self.claim.point(self.values, self.home, self.staged)
-
     def bring_home(self) -> None:
-        """Only once no query can still be reading the home folder."""
         if not self._is_away():
             return
         self._mirror()
@@ -117,7 +82,7 @@ class Switch:
             self.claim.point(self.values, stored, home_of(stored), listing(self.storage, self.home))
 
     def clear(self) -> None:
-        """Only once no query can still be reading the staged folder. What a late writer puts there goes home first."""
+        """Empty the staged folder. What a late writer has put there goes home first."""
         for _ in range(_ROUNDS):
             journal, settled = self._mirror()
             if self._is_away():
@@ -204,7 +169,7 @@ class Switch:
             for file in outputs:
                 self._copy_home(file)
         if go_on and intact(outputs):
-            journal.carried, self.replaced = dict.fromkeys(journal.outputs, True), bool(outputs)
+            journal.carried = dict.fromkeys(journal.outputs, True)
         else:  # the home folder was overwritten, or its readers never left: the rewrite is void
             self._delete(self.home, journal.outputs)
             journal.inputs = []

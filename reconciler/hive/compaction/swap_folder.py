@@ -1,0 +1,108 @@
+"""The files that one swap has in a partition's folder: their names, and what a listing says about them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from reconciler.hive.folders import base_name
+from reconciler.hive.journal import SwapJournal
+from reconciler.plan.hive.questions import FENCE_NAME, File, Partition
+from reconciler.storage.filesystem import StoredFile
+
+_MARKER = re.compile(r"\.reconcile-[0-9a-f]{12}-marker")
+_NUMBER = re.compile(r"-(\d{5,})(?=\.|$)")
+_FROM_Z_ON = re.compile(r"[^\x00-y]*")
+
+
+def plan_swap(swap_id: str, partition: Partition, inputs: Sequence[File], drafts: Sequence[StoredFile]) -> SwapJournal:
+    """New files sort after the old ones, and the fence last.
+
+    A listing that takes as long as the whole swap then holds an old file, which fails the query, or all the new ones.
+    """
+    stem = _sorting_after(max(file.name for file in inputs), f"part-z{datetime.now(UTC):%Y%m%d%H%M%S}-{swap_id}")
+    outputs = {
+        f"{stem}-{number:05}.{base_name(draft.location).partition('.')[2]}": draft.size
+        for number, draft in enumerate(drafts)
+    }
+    fence = _sorting_after(max(outputs), f"{FENCE_NAME}{swap_id}.gz")
+    return SwapJournal(swap_id, partition.label, partition.values, partition.home, tuple(inputs), outputs, fence)
+
+
+def _sorting_after(last: str, name: str) -> str:
+    """`name`, with as short a prefix as puts it after `last`."""
+    prefix = _FROM_Z_ON.findall(last)[0]
+    return next(each for each in (name, f"{prefix}-{name}", f"{prefix}z-{name}") if each > last and each[0] != "-")
+
+
+def hidden_name(journal: SwapJournal, role: str, number: int | None = None) -> str:
+    """It has no data file's suffix, because readers that glob do not skip hidden files."""
+    return f".reconcile-{journal.id}-{role}" + ("" if number is None else f"-{number:05}")
+
+
+def number_of(name: str) -> int:
+    """The number in the name of an output or of a hidden file."""
+    return int(_NUMBER.findall(name)[-1])
+
+
+@dataclass(frozen=True)
+class SwapListing:
+    journal: SwapJournal
+    folder: str
+    files: dict[str, File]
+
+    def hidden(self, *roles: str) -> list[str]:
+        prefixes = tuple(hidden_name(self.journal, role) for role in roles)
+        return [name for name in self.files if name.startswith(prefixes)]
+
+    def has(self, name: str, size: int) -> bool:
+        return name in self.files and self.files[name].size == size
+
+    @property
+    def marker(self) -> File | None:
+        return self.files.get(hidden_name(self.journal, "marker"))
+
+    @property
+    def other_markers(self) -> list[str]:
+        return [name for name in self.files if _MARKER.fullmatch(name) and name != hidden_name(self.journal, "marker")]
+
+    @property
+    def is_fenced(self) -> bool:
+        return self.journal.fence in self.files
+
+    @cached_property
+    def inputs(self) -> dict[int, File]:
+        """Those that are in their place and unchanged, by their number in the journal."""
+        return {number: file for number, file in enumerate(self.journal.inputs) if self.files.get(file.name) == file}
+
+    @property
+    def has_all_inputs(self) -> bool:
+        return len(self.inputs) == len(self.journal.inputs)
+
+    @property
+    def outputs(self) -> list[str]:
+        return [name for name in self.journal.outputs if name in self.files]
+
+    @property
+    def has_all_outputs(self) -> bool:
+        return all(self.has(name, size) for name, size in self.journal.outputs.items())
+
+    @property
+    def has_staged_outputs(self) -> bool:
+        sizes = enumerate(self.journal.outputs.values())
+        return all(self.has(hidden_name(self.journal, "new", number), size) for number, size in sizes)
+
+    @property
+    def has_full_trash(self) -> bool:
+        inputs = enumerate(self.journal.inputs)
+        return all(self.has(hidden_name(self.journal, "old", number), file.size) for number, file in inputs)
+
+    def strangers_in_trash(self) -> dict[str, str]:
+        """Files that a writer put under an input's name just before we renamed it, each with the name that it had."""
+        return {
+            name: file.name
+            for number, file in enumerate(self.journal.inputs)
+            if (found := self.files.get(name := hidden_name(self.journal, "old", number)))
+            and (found.size, found.modified_ms) != (file.size, file.modified_ms)
+        }

@@ -1,0 +1,86 @@
+"""Finds the swaps and row expiries that other runs have open on a table, and finishes those whose run has stopped."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from reconciler.errors import ReconcileError, UnknownOutcome
+from reconciler.hive import expiry
+from reconciler.hive.compaction.swap import Swap
+from reconciler.hive.heartbeat import state_of
+from reconciler.hive.journal import ExpiryJournal, JournalFile, SwapJournal, journal_files
+from reconciler.hive.runs import Run, run_folders
+from reconciler.job import Job
+from reconciler.model.table import LiveTable
+from reconciler.model.units import some
+from reconciler.plan.hive.questions import Partition, Runs
+from reconciler.remote.metastore import Metastore
+from reconciler.steps.hive import FinishCompaction
+from reconciler.storage.filesystem import Storage
+
+
+def open_runs(metastore: Metastore, storage: Storage, live: LiveTable) -> Runs:
+    folders = run_folders(storage, live)
+    swaps, expiries = [], []
+    for file in (file for folder in folders for file in journal_files(storage, folder)):
+        try:
+            journal = file.load()
+        except ReconcileError:
+            continue  # finishing reports it, after it has finished the others
+        if isinstance(journal, SwapJournal):
+            swaps.append(journal.label)
+        elif journal and expiry.has_begun(metastore, storage, live, journal):
+            stored_as = live.definition.stored_as or ""
+            expiries.append(Partition(journal.values, journal.label, journal.folder, journal.folder, stored_as))
+    return Runs(bool(folders) or live.unfinished, tuple(swaps), tuple(expiries))
+
+
+@dataclass
+class Finisher:
+    metastore: Metastore
+    storage: Storage
+    live: LiveTable
+    job: Job
+    may_delete: Collection[str] | None
+    """The folders of the expired partitions that have passed the guards. With None, every expiry keeps its files."""
+    _messages: list[str] = field(default_factory=list)
+    _failures: list[Exception] = field(default_factory=list)
+
+    def finish_runs(self) -> list[str]:
+        """Return what to report. A journal that cannot be finished holds up no other."""
+        for folder in run_folders(self.storage, self.live):
+            self._finish_run(Run(self.metastore, self.storage, self.live, self.job, folder))
+        if self._failures:
+            raise UnknownOutcome(some([str(each) for each in self._failures], 3)) from self._failures[0]
+        return list(dict.fromkeys(self._messages))
+
+    def _finish_run(self, run: Run) -> None:
+        """A run that is silent may only be paused. It keeps its drafts, and all work that queries cannot notice."""
+        state = state_of(self.storage, run.folder, lambda: bool(journal_files(self.storage, run.folder)))
+        for file in journal_files(self.storage, run.folder) if state != "working" else ():
+            try:
+                self._finish_journal(run, file, has_ended=state == "ended")
+            except (ReconcileError, OSError) as error:
+                self._failures.append(error)
+        if state == "ended":
+            run.end()
+        else:
+            self._messages.append("left alone the files of another run, which has been at work in the last ten minutes")
+
+    def _finish_journal(self, run: Run, file: JournalFile, *, has_ended: bool) -> None:
+        journal = file.load()
+        if isinstance(journal, SwapJournal):
+            swap = Swap(run, journal, file)
+            if not (has_ended or swap.is_visible()):
+                return
+            outcome = swap.resume()
+            verb = "finished" if outcome.replaced else "rolled back"
+            self._messages.append(outcome.notice or f"{verb} the compaction of {journal.label}")
+            run.summary = FinishCompaction().summary if outcome.replaced else run.summary
+        elif isinstance(journal, ExpiryJournal):
+            if self.may_delete is None or not expiry.has_begun(self.metastore, self.storage, self.live, journal):
+                if has_ended:
+                    file.remove()
+            elif journal.folder in self.may_delete:
+                expiry.delete_files(run, journal, file)
+                self._messages.append(f"deleted the remaining files of the expired partition {journal.label}")
+                run.summary = FinishCompaction(expiries=(journal.label,)).summary

@@ -1,44 +1,23 @@
-"""Random tables with a past: nested columns, schema changes and partition specs. Python keeps the expected rows."""
+"""Random tables with a past: nested columns, extreme values, schema changes, partition specs, and files and manifests
+as other engines write them. Python keeps the expected rows."""
 
 import itertools
-import math
 import random
-import uuid
-from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
 
 import pyarrow as pa
 from pyiceberg import transforms
 from pyiceberg import types as t
-from pyiceberg.partitioning import partition_record_value
 from pyiceberg.schema import Schema
 
+from tests.compaction import foreign
+from tests.compaction.extremes import MOMENTS, NOT_UTF8, VALUES, from_raw, retyped, transformed
 from tests.compaction.tables import add, create, write
 
-_MOMENTS = [datetime(1970, 1, 1) + timedelta(microseconds=n) for n in (0, -1, -86_400_000_001, 1723716000123456)]
-_FLOATS = [0.0, -0.0, 1.5, -2.25, math.nan, math.inf, -math.inf]
-VALUES = {
-    t.BooleanType(): [True, False],
-    t.IntegerType(): [0, -1, 7, 2**31 - 1],
-    t.LongType(): [0, -11, 2**63 - 1],
-    t.FloatType(): _FLOATS,
-    t.DoubleType(): _FLOATS,
-    t.DecimalType(9, 2): [Decimal("-0.01"), Decimal("1234567.89"), Decimal("0.00")],
-    t.DecimalType(20, 2): [Decimal("-123456789012345678.90"), Decimal("0.05")],
-    t.DateType(): [date(1969, 12, 31), date(1970, 1, 1), date(2024, 2, 29)],
-    t.TimestampType(): _MOMENTS,
-    t.TimestamptzType(): [moment.replace(tzinfo=UTC) for moment in _MOMENTS],
-    t.StringType(): ["", "null", "a/b=c", "é😀" * 12, "z" * 5000],
-    t.BinaryType(): [b"", b"\x00\x01", b"\xff" * 20],
-    t.FixedType(3): [b"abc", b"\xff\x00\x00"],
-    t.UUIDType(): [uuid.UUID(int=1), uuid.UUID(int=2**127 + 5)],
-    t.TimeType(): [time(0), time(23, 59, 59, 999_999)],
-}
 PROMOTIONS = {t.IntegerType(): t.LongType(), t.FloatType(): t.DoubleType(), t.DecimalType(9, 2): t.DecimalType(20, 2)}
 TRANSFORMS = [
     transforms.IdentityTransform(),
     transforms.BucketTransform(3),
-    transforms.TruncateTransform(2),
+    transforms.TruncateTransform(3),
     transforms.YearTransform(),
     transforms.MonthTransform(),
     transforms.DayTransform(),
@@ -50,12 +29,18 @@ class History:
     """A struct's value is a dict by field id, so that it outlives renames."""
 
     def __init__(self, lake, seed, for_spark=False):
-        self.random = random.Random(seed)
+        self.random, self.for_spark = random.Random(seed), for_spark
         self.primitives = [type_ for type_ in VALUES if not (for_spark and type_ == t.TimeType())]
         self.numbers = itertools.count(2)
         self.rows, self.sources = [], set()
+        self.encoding = "us"
+        """How the file that is being written stores timestamps."""
         columns = [t.NestedField(1, "id", t.LongType(), True), *(self._field(2) for _ in range(7))]
+        columns.append(t.NestedField(next(self.numbers), "seen", t.TimestamptzType()))
         self.table = create(lake, Schema(*columns), **{"format-version": self.random.choice("1222")})
+        self.imports = self.random.random() < 0.6
+        if self.imports:
+            foreign.map_names(self.table)
         for _ in range(3):
             if self.random.random() < 0.6:
                 self._repartition()
@@ -68,19 +53,24 @@ class History:
             name, _, transform = self._transformable()
             with self.table.update_sort_order() as order:
                 self.random.choice([order.asc, order.desc])(name, transform)
+        self.manifest_style = self.random.choice([None, *foreign.STYLES])
+
+    def restyle_manifests(self):
+        """Left to the test, since Java and PyIceberg cannot read every style."""
+        if self.manifest_style:
+            foreign.restyle_manifests(self.table, self.manifest_style)
 
     def expected(self):
         return [self._named(row, self.table.schema().as_struct()) for row in self.rows]
 
     def partition_of(self, row, spec):
-        """Of a row by name, through PyIceberg's transforms of single values."""
+        """Of a row by name."""
         schema, values = self.table.schema(), []
         for field in spec.fields:
             value = row
             for name in schema.find_column_name(field.source_id).split("."):
                 value = value and value[name]
-            stored = value.bytes if isinstance(value, uuid.UUID) else partition_record_value(field, value, schema)
-            values.append(field.transform.transform(schema.find_type(field.source_id))(stored))
+            values.append(transformed(field.transform, schema.find_type(field.source_id), value))
         return values
 
     def _field(self, depth, optional=False):
@@ -106,38 +96,66 @@ class History:
         if isinstance(type_, t.ListType):
             return [self._value(type_.element_field) for _ in range(self.random.randrange(3))]
         if isinstance(type_, t.MapType):
-            return [(f"k{key}", self._value(type_.value_field)) for key in range(self.random.randrange(3))]
-        return self.random.choice(VALUES[type_])
+            return [(b"k%d" % key, self._value(type_.value_field)) for key in range(self.random.randrange(3))]
+        value = self.random.choice(VALUES[type_] + NOT_UTF8 * _has_stray_bytes(field))
+        if VALUES[type_] is MOMENTS and self.encoding != "us":
+            value = max(value, -(2**62))  # the least timestamp's millisecond, and its day, begin out of range
+            return value - value % 1000 if self.encoding == "ms" else value
+        return value
 
-    def _named(self, value, type_, raw=False):
+    def _named(self, value, type_, ms=False):
         if value is None:
             return None
         if isinstance(type_, t.StructType):
-            return {each.name: self._named(value.get(each.field_id), each.field_type, raw) for each in type_.fields}
+            return {each.name: self._named(value.get(each.field_id), each.field_type, ms) for each in type_.fields}
         if isinstance(type_, t.ListType):
-            return [self._named(each, type_.element_type, raw) for each in value]
+            return [self._named(each, type_.element_type, ms) for each in value]
         if isinstance(type_, t.MapType):
-            return [(key, self._named(each, type_.value_type, raw)) for key, each in value]
-        return value.bytes if raw and isinstance(value, uuid.UUID) else value
+            return [(key, self._named(each, type_.value_type, ms)) for key, each in value]
+        return value // 1000 if ms and VALUES[type_] is MOMENTS else value
 
     def _append(self):
         struct, files = self.table.schema().as_struct(), {}
+        self.encoding = self.random.choice(["us", "us", "ms", "int96"])
         for _ in range(12):
             row = {field.field_id: self._value(field) for field in struct.fields} | {1: len(self.rows)}
             self.rows.append(row)
             partition = self.partition_of(self._named(row, struct), self.table.spec())
-            files.setdefault((repr(partition), len(self.rows) % 2), (partition, []))[1].append(
-                self._named(row, struct, True)
-            )
-        schema = self.table.schema().as_arrow()
-        plain = pa.schema([field.with_type(_without_uuids(field.type)) for field in schema])
+            files.setdefault((repr(partition), len(self.rows) % 2), (partition, []))[1].append(row)
+        ids = not self.imports or self.random.random() < 0.4
+        schema = pa.schema([retyped(field, self._stored_type, ids) for field in self.table.schema().as_arrow()])
+        add(self.table, *(self._file(rows, partition, schema) for partition, rows in files.values()))
+
+    def _stored_type(self, type_):
+        return pa.timestamp("ms", type_.tz) if pa.types.is_timestamp(type_) and self.encoding == "ms" else type_
+
+    def _file(self, rows, partition, schema):
+        struct = self.table.schema().as_struct()
         options = {
-            "use_dictionary": False,
+            # Spark fails on dictionaries of fixed-length values.
+            "use_dictionary": [each.name for each in schema if each.type in (pa.large_string(), pa.int64())],
             "store_decimal_as_integer": True,
             "store_schema": self.random.random() < 0.5,
+            "write_statistics": False,
+            "row_group_size": self.random.choice([2, 100]),
+            "use_deprecated_int96_timestamps": self.encoding == "int96",
+            "compression": "none" if self.encoding == "int96" else self.random.choice(["zstd", "snappy", "gzip"]),
         }
-        tables = [(pa.Table.from_pylist(rows, plain), partition) for partition, rows in files.values()]
-        add(self.table, *(write(self.table, rows, partition, **options) for rows, partition in tables))
+        content = from_raw([self._named(row, struct, self.encoding == "ms") for row in rows], schema)
+        file = write(self.table, content, partition, as_is=True, stated=self._statistics(rows), **options)
+        if self.encoding == "int96" and self.random.random() < 0.7:
+            foreign.make_time_of_day_negative(file, [moment for moment in MOMENTS if -(2**62) < moment < 0])
+        return file
+
+    def _statistics(self, rows):
+        """None, or those of `seen`: true, in milliseconds, or of the row with its least value alone."""
+        key, kind = self.table.schema().find_field("seen").field_id, self.random.randrange(4)
+        moments = sorted(row[key] // (1000 if kind == 2 else 1) for row in rows if row[key] is not None)
+        if not kind or not moments:
+            return None
+        bounds = [{key: each.to_bytes(8, "little", signed=True)} for each in (moments[0], moments[-(kind != 3)])]
+        nulls = {key: 0 if kind == 3 else len(rows) - len(moments)}
+        return {"lower_bounds": bounds[0], "upper_bounds": bounds[1], "null_value_counts": nulls}
 
     def _evolve(self):
         schema = self.table.schema()
@@ -176,8 +194,10 @@ class History:
         current = [each for each in self.table.spec().fields if each.transform != transforms.VoidTransform()]
         may_be_null_though_required = field.required and ("." in name or self.table.format_version == 1)
         uuid_value = field.field_type == t.UUIDType() and str(transform) == "identity"
-        if field.field_id in self.sources or may_be_null_though_required or uuid_value:
-            return  # PyIceberg, which builds these tables, can write none of these
+        if field.field_id in self.sources or may_be_null_though_required or uuid_value or _has_stray_bytes(field):
+            return  # PyIceberg, which builds these tables, can write none of these, nor a partition that is not UTF-8
+        if self.for_spark and isinstance(field.field_type, t.FixedType) and str(transform) == "identity":
+            return  # Java cannot read a manifest with such a partition value
         with self.table.update_spec() as change:
             if current and self.random.random() < 0.6:
                 change.remove_field(current[0].name)
@@ -189,11 +209,5 @@ def _plain(name):
     return name not in ("element", "key", "value")
 
 
-def _without_uuids(type_):
-    if pa.types.is_struct(type_):
-        return pa.struct([field.with_type(_without_uuids(field.type)) for field in type_])
-    if pa.types.is_map(type_):
-        return pa.map_(type_.key_field, type_.item_field.with_type(_without_uuids(type_.item_type)))
-    if pa.types.is_large_list(type_):
-        return pa.large_list(type_.value_field.with_type(_without_uuids(type_.value_type)))
-    return pa.binary(16) if type_ == pa.uuid() else type_
+def _has_stray_bytes(field):
+    return field.field_type == t.StringType() and field.field_id % 2 == 0

@@ -1,11 +1,13 @@
 """Tables whose files the tests write by hand, with plain PyArrow, and read back the same way."""
 
 import uuid
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntryStatus
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.typedef import Record
 
 from reconciler.iceberg.rewrite import runner
@@ -51,7 +53,9 @@ def write(table, rows, partition=(), as_is=False, stated=None, **options):
 
 
 def add(table, *files):
-    with table.transaction() as change, change.update_snapshot().fast_append() as append:
+    # PyIceberg spells each partition for the snapshot's summary, and fails on a year after 9999.
+    spelling = mock.patch.object(PartitionSpec, "partition_to_path", lambda _, values, schema: repr(values))
+    with spelling, table.transaction() as change, change.update_snapshot().fast_append() as append:
         for file in files:
             append.append_data_file(file)
 

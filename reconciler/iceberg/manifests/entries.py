@@ -130,7 +130,7 @@ def _open(content: bytes, listed: Listed) -> avro.Container:
     container = avro.open_container(content)
     # A file cut between two blocks is valid Avro, and its lost entries would look like files that nothing needs.
     promised = sum(filter(None, (listed.added_files_count, listed.existing_files_count, listed.deleted_files_count)))
-    if len(content) < listed.manifest_length and sum(count for count, _ in container.blocks) < promised:
+    if len(content) != listed.manifest_length and sum(count for count, _ in container.blocks) < promised:
         raise EOFError("the file is cut short")
     return container
 

@@ -4,7 +4,7 @@ PyArrow sizes a batch in rows, and the rows read so far say nothing about the ne
 value for two bytes a row. So each row group gets a row limit before any of it is decoded.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,26 +71,27 @@ class Batches:
         rows: int = group.num_rows
         if sum(_most_bytes(leaf, chunk) for leaf, chunk in chunks) <= self._budget:
             return rows
-        sizes = file.decoded_sizes if _needs_decoded_sizes(chunks) else {}
-        exact = {leaf: sizes[number, leaf.position] for leaf, _ in chunks if (number, leaf.position) in sizes}
-        if sum(_most_bytes(leaf, chunk, exact.get(leaf)) for leaf, chunk in chunks) <= self._budget:
-            return rows
+        if any(_has_large_dictionary(chunk) for _, chunk in chunks):
+            sizes = file.decoded_sizes
+            if (
+                sum(_most_bytes(leaf, chunk, sizes.get((number, leaf.position))) for leaf, chunk in chunks)
+                <= self._budget
+            ):
+                return rows
 
         widest_row = self._width
         uneven = 0  # bytes that may lie in any few of the rows
-        unknown = False
         for leaf, chunk in chunks:
             longest = 0
             if leaf.is_string and _has_dictionary(chunk):
                 longest = file.longest_in_dictionary(number, leaf.position) or chunk.total_uncompressed_size
             if _shares_prefixes(chunk):
-                unknown |= leaf not in exact
-                uneven += exact.get(leaf, 0)
+                widest_row = max(widest_row, min(chunk.total_uncompressed_size, _WIDE_ROW))
             widest_row += longest * chunk.num_values // rows
             uneven += chunk.total_uncompressed_size + (
                 chunk.num_values * (leaf.width + longest) if leaf.repeated else 0
             )
-        if unknown or uneven > self._budget:
+        if uneven > self._budget:
             on_disk = sum(chunk.total_compressed_size for _, chunk in chunks)
             widest_row = max(widest_row, _HUGE_ROW if uneven > _EXTREME_RATIO * on_disk else _WIDE_ROW)
         return self._budget // widest_row
@@ -106,16 +107,12 @@ def _shares_prefixes(chunk: Any) -> bool:
 
 def _most_bytes(leaf: _Leaf, chunk: Any, exact: int | None = None) -> int:
     """The most that a column chunk can decode to. `exact` is the total length of its strings, if that is known."""
-    if exact is None:
+    if exact is None or _shares_prefixes(chunk):  # PyArrow leaves the shared prefixes out of that total
         repeats = chunk.num_values if _has_dictionary(chunk) or _shares_prefixes(chunk) else 1
         exact = repeats * chunk.total_uncompressed_size if leaf.is_string else 0
     return int(exact + chunk.num_values * leaf.width)
 
 
-def _needs_decoded_sizes(chunks: Sequence[tuple[_Leaf, Any]]) -> bool:
-    return any(
-        _shares_prefixes(chunk)
-        or (chunk.has_dictionary_page and chunk.data_page_offset - chunk.dictionary_page_offset > _LARGE_DICTIONARY)
-        for leaf, chunk in chunks
-        if leaf.is_string
-    )
+def _has_large_dictionary(chunk: Any) -> bool:
+    is_string = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+    return bool(is_string and chunk.data_page_offset - chunk.dictionary_page_offset > _LARGE_DICTIONARY)

@@ -20,6 +20,7 @@ from reconciler.iceberg.rewrite.columns import leaf, route
 from reconciler.model.files import Partition, partition_float
 
 _TIME_UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
+_TICKS_AN_HOUR = {"us": 3600 * 10**6, "ns": 3600 * 10**9}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +79,9 @@ def as_stored(array: pa.Array) -> pa.Array:
 def _transformed(array: pa.Array, transform: transforms.Transform[Any, Any]) -> pa.Array:
     if unit := _TIME_UNITS.get(str(transform)):
         ticks = as_stored(array).fill_null(0).to_numpy().astype(np.int64, copy=False)
-        moments = ticks.view(f"datetime64[{getattr(array.type, 'unit', 'D')}]")
+        # NumPy takes the least 64-bit integer for "not a time", so it is given whole hours.
+        per_hour = _TICKS_AN_HOUR.get(getattr(array.type, "unit", ""))
+        moments = (ticks // per_hour if per_hour else ticks * 24).view("datetime64[h]")
         return _with_nulls(moments.astype(f"datetime64[{unit}]").view(np.int64).astype(np.int32), array)
     if isinstance(transform, transforms.IdentityTransform):
         return as_stored(array)

@@ -58,7 +58,8 @@ def open_session_for(plan: Plan, root: Path) -> Iterator[Session]:
     environment, _, _ = loader.environment(plan.environment, connect=True)
     if problems := [problem for problem in loader.problems if problem.file == PROJECT_FILE]:
         raise InvalidProject(problems)
-    with Session(Project(root, environment, tuple(table.declaration for table in plan.tables))) as session:
+    project = Project(root, environment, tuple(table.declaration for table in plan.tables))
+    with Session(loader.with_other_environments(project)) as session:
         require_applicable(session, plan)
         if (root / TABLES).is_dir():  # a job may be given nothing but the plan and reconcile.yaml
             today = cache(partial(_valid_declarations, root, plan.environment))

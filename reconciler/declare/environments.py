@@ -43,13 +43,13 @@ def read_environment(
     return Environment(name, catalog_name, anchor_catalog(root, catalog), metastore, spark, compaction), reader
 
 
-def read_connections(root: Path, name: str, node: Node) -> Environment | None:
-    """The catalog and metastore of another environment. None if this process lacks a variable that they need."""
+def read_connections(root: Path, name: str, node: Node) -> Environment | str:
+    """The catalog and metastore of another environment, or else the reason why they cannot be filled in."""
     problems = Problems()
     entries = node.value if isinstance(node.value, dict) else {}
     wanted = {key: value for key, value in entries.items() if key in ("catalog", "metastore")}
     environment, _ = read_environment(problems, root, name, Node(wanted, node.mark), connect=True)
-    return None if problems else environment
+    return problems[0].message if problems else environment
 
 
 def _no_variable(key: str, environment: str, variables: dict[str, str]) -> str:

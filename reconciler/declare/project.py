@@ -1,6 +1,7 @@
 """Loads a project: every file, resolved for one environment."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from posixpath import basename, dirname
 
@@ -124,9 +125,17 @@ class Loader:
             self.problems.add(problem)
         consumers = tuple(glob for item in items(self._top.get("consumers")) if (glob := reader.text(item)))
         declarations = sorted((declaration for declaration, _ in written), key=lambda each: each.name)
-        others = (
-            read_connections(self.root, other, node)
-            for other, node in self.environments.items()
-            if connect and node and other != environment.name
+        project = Project(self.root, environment, tuple(declarations), consumers)
+        return self.with_other_environments(project) if connect else project
+
+    def with_other_environments(self, project: Project) -> Project:
+        others = {
+            name: read_connections(self.root, name, node)
+            for name, node in self.environments.items()
+            if node and name != project.environment.name
+        }
+        return replace(
+            project,
+            other_environments=tuple(each for each in others.values() if isinstance(each, Environment)),
+            unset_environments=tuple((name, each) for name, each in others.items() if isinstance(each, str)),
         )
-        return Project(self.root, environment, tuple(declarations), consumers, tuple(filter(None, others)))

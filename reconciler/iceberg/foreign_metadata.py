@@ -87,7 +87,7 @@ class _History:
             adds_snapshot = not heads.keys() <= self._snapshots
             if identity.lower() != str(self.metadata.table_uuid):
                 if not is_abandoned_start(self.storage, file.location, self.metadata.properties.get(ORIGIN)):
-                    yield file, ForeignFile(file.location)
+                    yield file, ForeignFile(file.location, uuid=identity)
             elif f"-{fingerprint[:8]}-" in path.rpartition("/")[2]:
                 pass  # our own commit, which failed or which an earlier metadata file was registered over
             elif not adds_snapshot and ours.isdisjoint(parents) and document.get("last-updated-ms", 0) <= began:

@@ -16,6 +16,7 @@ from reconciler.model import locations
 from reconciler.model.names import TableName, show_table
 from reconciler.model.properties import NAME_MAPPING, gc_enabled, own_folders
 from reconciler.plan.ownership.questions import Neighbour, Unreadable
+from reconciler.remote.retries import will_pass
 from reconciler.secrets import one_line
 from reconciler.storage.filesystem import Storage
 from reconciler.threads import workers
@@ -45,7 +46,7 @@ class Surveyed:
     catalog: Catalog
     shows_borrowing: bool = False
     """Its metadata has the marks that add_files, Spark's snapshot procedure and cloning leave."""
-    problem: str | None = None
+    problem: Exception | None = None
     """Why its metadata or manifests could not be read."""
     storage: Storage | None = None
     snapshots: list[Snapshot] = field(default_factory=list)
@@ -145,10 +146,10 @@ def survey(catalog: Catalog, where: str) -> Survey:
         except (ReconcileError, OSError) as error:
             pointer = catalog.pointer(name) or ""
             folders = (_folder_of(pointer),) if pointer else ()
-            return Surveyed(Neighbour(name, folders, pointer, where=where), catalog, problem=one_line(error))
+            return Surveyed(Neighbour(name, folders, pointer, where=where), catalog, problem=error)
         return _surveyed(catalog, table, name, where) if table else None
 
-    unlistable: set[TableName] = set()
+    unlistable: dict[TableName, Exception] = {}
     loaded: dict[TableName, Surveyed] = {}
     for _ in range(_LISTINGS):
         names = [name for name in catalog.list_tables(unlistable) if name not in loaded]
@@ -160,6 +161,8 @@ def survey(catalog: Catalog, where: str) -> Survey:
     for other in catalog.other_tables(unlistable):
         tables.append(Surveyed(Neighbour(other.name, other.folders, where=where), catalog))
     roots = catalog.roots(unlistable)
-    labels = [f"{show_table(name)}.*" if name else "the catalog's namespaces" for name in sorted(unlistable)]
-    place = f" in {where}" if where else ""
-    return Survey(tables, roots, [Unreadable(label + place, "listing failed") for label in labels])
+    place, failed = f" in {where}" if where else "", []
+    for name, error in sorted(unlistable.items(), key=lambda item: item[0]):
+        label = f"{show_table(name)}.*" if name else "the catalog's namespaces"
+        failed.append(Unreadable(label + place, one_line(error), may_share=will_pass(error)))
+    return Survey(tables, roots, failed)

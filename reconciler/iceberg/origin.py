@@ -31,6 +31,10 @@ def _hash(catalog: Catalog, name: str) -> str:
     return hashlib.sha256(f"{catalog.address} {name}".encode()).hexdigest()[:16]
 
 
+def _warehouse_hash(catalog: Catalog) -> str:
+    return hashlib.sha256(catalog.warehouse.encode()).hexdigest()[:16]
+
+
 def catalog_property(catalog: Catalog, name: TableName, properties: Mapping[str, str]) -> dict[str, str]:
     """The property to commit to a table that has `properties`: none, if the table names its catalog already.
 
@@ -46,6 +50,7 @@ def catalog_property(catalog: Catalog, name: TableName, properties: Mapping[str,
         catalog.marked_namespaces.add(name[:-1])
     created = _was_created_here(catalog, name, properties)
     stored = {"version": 1, "id": catalog.fingerprint, "environment": catalog.environment_name, "created": created}
+    stored["warehouse"] = _warehouse_hash(catalog)
     return {CATALOG: compact_json(stored)}
 
 
@@ -58,8 +63,9 @@ def table_origin(catalog: Catalog, table: Table) -> Origin:
         fingerprint, environment, created = stored["id"], stored["environment"], stored["created"]
     except (ValueError, KeyError, TypeError) as error:
         raise ReconcileError(f"the table property {CATALOG} is damaged: unset it") from error
-    # A restored dump of a catalog has its namespaces' marks too, but it has another address and another environment.
-    may_be_here = environment == here or fingerprint == catalog.fingerprint_in(environment)
+    # A restored dump of a catalog has its namespaces' marks too, but another environment or another warehouse.
+    has_moved = environment == here and stored.get("warehouse") == _warehouse_hash(catalog)
+    may_be_here = has_moved or fingerprint == catalog.fingerprint_in(environment)
     if fingerprint == catalog.fingerprint or (may_be_here and _has_mark(catalog, fingerprint)):
         return Origin(here, created_here=created)
     return Origin(here, other_catalog=environment)
@@ -68,7 +74,7 @@ def table_origin(catalog: Catalog, table: Table) -> Origin:
 @lru_cache(maxsize=8)
 def _has_mark(catalog: Catalog, fingerprint: str) -> bool:
     """Whether we have written to this catalog under `fingerprint`. One that keeps no marks is believed."""
-    for namespace in catalog.list_namespaces(set()):
+    for namespace in catalog.list_namespaces({}):
         with contextlib.suppress(ReconcileError):
             if f"{CATALOG}.{fingerprint}" in catalog.namespace_properties(namespace):
                 return True

@@ -45,3 +45,5 @@ class Project:
     """Globs, relative to the root."""
     other_environments: tuple[Environment, ...] = ()
     """Those whose settings this process can fill in. Their tables may share files with this environment's."""
+    unset_environments: tuple[tuple[str, str], ...] = ()
+    """The name of each other environment, with the reason why its settings cannot be filled in."""

@@ -26,7 +26,7 @@ class Source:
 def open_sources(project: Project, own: Catalog | None) -> tuple[list[Source], list[Unreadable]]:
     """Connect to each catalog once. `own` is the environment's Iceberg catalog, if it has one."""
     sources = [Source(own, "catalog", "")] if own else []
-    unreachable = []
+    unreachable: list[Unreadable] = []
 
     def add(source: Source) -> None:
         if any(each.catalog.address == source.catalog.address for each in sources):
@@ -36,6 +36,7 @@ def open_sources(project: Project, own: Catalog | None) -> tuple[list[Source], l
 
     if project.environment.metastore:
         add(Source(Catalog(_metastore_as_catalog(project.environment)), "metastore", ""))
+    unreachable += [Unreadable(f"environment {name}", reason) for name, reason in project.unset_environments]
     for other in project.other_environments:
         where = f"environment {other.name}"
         try:
@@ -43,6 +44,9 @@ def open_sources(project: Project, own: Catalog | None) -> tuple[list[Source], l
                 add(Source(Catalog(environment), "other environment", where))
         except (ReconcileError, OSError) as error:
             unreachable.append(Unreadable(where, one_line(error)))
+    for name in own.sibling_catalogs() if own else ():
+        sibling = replace(project.environment, catalog_name=name, catalog=catalog_settings(project.environment))
+        add(Source(Catalog(sibling), "other environment", f"catalog {name}"))
     return sources, unreachable
 
 

@@ -7,6 +7,7 @@ keeps only the folders that they borrow from. The files themselves are kept only
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from reconciler.errors import ReconcileError
@@ -16,6 +17,7 @@ from reconciler.model.table import LiveTable
 from reconciler.ownership.catalogs import Source
 from reconciler.ownership.folder_map import FolderMap
 from reconciler.plan.ownership.questions import Borrowing, FileUse, Neighbourhood, Unreadable
+from reconciler.remote.retries import will_pass
 from reconciler.secrets import one_line
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.spellings import Spellings
@@ -36,7 +38,6 @@ class NeighbourIndex:
         self._warehouses: FolderMap[str] = FolderMap()
         self._sources = {source.catalog: source for source in sources}
         self._by_name: defaultdict[TableName, list[Surveyed]] = defaultdict(list)
-        self._our_uuids: set[str] = set()
         self._unlistable = list(unreachable)
         self._unscanned: set[Surveyed] = set()
         self._unreadable: set[Surveyed] = set()
@@ -53,22 +54,20 @@ class NeighbourIndex:
 
     def _add(self, source: Source) -> None:
         found, is_ours = survey(source.catalog, source.where), source.role != "other environment"
-        self._unlistable += [Unreadable(each.label, each.reason, may_be_anywhere=is_ours) for each in found.unlistable]
+        self._unlistable += [
+            replace(each, may_be_anywhere=is_ours, may_share=is_ours and each.may_share) for each in found.unlistable
+        ]
         for root in found.roots:
             self._roots.add([self._folder(root)], root)
             if source.role == "catalog":
                 self._warehouses.add([self._folder(root)], root)
         for table in found.tables:
-            name, uuid = _folded(table.neighbour.name), table.neighbour.identity
-            if uuid and is_ours:
-                self._our_uuids.add(uuid)
             self._homes.add(set(map(self._folder, table.neighbour.folders)), table)
+            self._by_name[_folded(table.neighbour.name)].append(table)
             if table.problem:
                 self._unreadable.add(table)
-            # In other environments only likely borrowers are read, or a sandbox run would read all of production.
-            elif uuid and (uuid in self._our_uuids or table.shows_borrowing or name in self._by_name):
+            elif table.neighbour.identity:
                 self._unscanned.add(table)
-            self._by_name[name].append(table)
 
     def _key(self, location: str) -> str:
         """One cluster's HDFS goes by several host names, or by none."""
@@ -145,7 +144,7 @@ class NeighbourIndex:
             except NeighbourGone:
                 raise
             except (ReconcileError, OSError) as error:
-                table.problem = one_line(error)
+                table.problem = error
                 self._unreadable.add(table)
                 return None
 
@@ -156,10 +155,12 @@ class NeighbourIndex:
         def describe(table: Surveyed) -> Unreadable:
             role, neighbour = self._sources[table.catalog].role, table.neighbour
             is_copy = live is not None and neighbour.identity == live.identity
+            # A server that is busy tonight will answer tomorrow, so waiting for it costs little.
+            is_suspect = table.shows_borrowing or will_pass(table.problem)
             return Unreadable(
                 neighbour.label,
-                table.problem or "",
-                may_share=is_copy or table in near or (table.shows_borrowing and role != "other environment"),
+                one_line(table.problem or ""),
+                may_share=is_copy or table in near or (is_suspect and role != "other environment"),
                 may_be_anywhere=neighbour.identity is None and role == "catalog",
             )
 

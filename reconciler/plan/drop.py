@@ -39,7 +39,7 @@ def plan_drop(declared: DeclaredDrop, live: LiveTable | None, facts: Facts) -> F
     step = replace(step, folders=scope.folders, files=scope.files, size=scope.size)
     if not step.with_data:
         step = replace(step, finishes_compaction=live is not None and live.unfinished)
-        return Findings().add(step, *_registration(declared, step))
+        return Findings().add(step, *_registration(declared, step, scope))
     checked = _check_deletion(declared, live, scope, facts) if live or scope.files else Findings()
     if checked.blocked:
         way_out = "\nTo drop the table and leave its files:\n  drop: keep_data"
@@ -89,10 +89,14 @@ def _leftovers(scope: DropScope) -> list[Hazard]:
     return [Hazard("files-stay", f"not deleted: {count(files, 'file')} {why}") for why, files in kinds.items() if files]
 
 
-def _registration(declared: DeclaredDrop, step: DropTable) -> list[Hazard]:
+def _registration(declared: DeclaredDrop, step: DropTable, scope: DropScope) -> list[Hazard]:
     if step.metadata_location is None:
         return []
-    return [Hazard("files-stay", how_to_register(show_table(declared.name), step.metadata_location))]
+    message = how_to_register(show_table(declared.name), step.metadata_location)
+    if scope.borrowed:
+        borrowed = count(scope.borrowed, "file")
+        message += f". It borrows {borrowed} from outside its folders, which their owner may then delete"
+    return [Hazard("files-stay", message)]
 
 
 def how_to_register(table: str, metadata_location: str) -> str:

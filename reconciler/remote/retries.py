@@ -18,13 +18,24 @@ _LONGEST_PAUSE = 30.0
 class Transient(ReconcileError):
     """A failure that may pass: throttling, a server's error, a lost connection, a timeout."""
 
-    def __init__(self, message: str, *, maybe_done: bool = True, retry_after: float = 0.0) -> None:
+    def __init__(
+        self, message: str, *, maybe_done: bool = True, retry_after: float = 0.0, may_last: bool = False
+    ) -> None:
         super().__init__(message)
         self.maybe_done = maybe_done
         """False only if the server surely did not act on the request."""
         self.retry_after = retry_after
+        self.may_last = may_last
+        """A server answers so when the table itself is broken, too."""
         self.given_up = False
         """It has had its retries, so a caller's own retries do not multiply them."""
+
+
+def will_pass(error: BaseException | None) -> bool:
+    """Whether a failure, or one of its causes, only says that a server was busy or out of reach."""
+    if isinstance(error, Transient):
+        return not error.may_last
+    return error is not None and (isinstance(error, TimeoutError | ConnectionError) or will_pass(error.__cause__))
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from reconciler.plan.findings import Block
 from reconciler.plan.identity import identify
 from reconciler.plan.intent import asks_for, losing_steps
 from reconciler.plan.outline import IDENTITY, differences, outline, unreviewed
+from reconciler.plan.ownership.messages import newly_unchecked
 from reconciler.plan.permitted import permits, permitted_policy
 from reconciler.plan.result import Done, Plan, TablePlan, TableResult
 from reconciler.plan.situation import Situation
@@ -237,6 +238,8 @@ class _TableRun:
         self.result.blocked += [block for block in findings.blocked if block not in self.plan.blocked]
         self.in_doubt |= maintenance.casts_doubt(findings.blocked)
         steps = [step for step in findings.steps if isinstance(step, MaintenanceStep)]
+        if steps:
+            _require_unchanged(newly_unchecked(self.plan.hazards, findings.hazards))
         self.result.done += [self.backend.maintain(step, situation, self.job) for step in steps]
         if not steps and not findings.blocked:
             self.result.done.append(Done(f"{reviewed.label}: nothing left to do"))

@@ -81,7 +81,10 @@ def _failing_as_files_do(location: str) -> Iterator[None]:
         if error_code(error) == "NoSuchKey":
             raise FileNotFoundError(errno.ENOENT, "No such file", location) from error
         shut_out = http_status(error) in (401, 403) or error_code(error) == "NoSuchBucket"
-        raise (PermissionError if shut_out else OSError)(f"{location}: {one_line(error)}") from error
+        is_busy = http_status(error) in (429, 500, 502, 503, 504) or not error_code(error)
+        raise (PermissionError if shut_out else ConnectionError if is_busy else OSError)(
+            f"{location}: {one_line(error)}"
+        ) from error
     except Transient as error:
         raise OSError(f"{location}: {error}") from error
 

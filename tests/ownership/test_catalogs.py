@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from pyiceberg.catalog import load_catalog
 
 from reconciler.iceberg import foreign_metadata
 from reconciler.iceberg.catalog.sql import SqlClient
@@ -100,39 +101,80 @@ def test_a_table_that_we_created_elsewhere_frees_its_bytes_after_a_rename(local)
     assert replaced not in local.files()
 
 
-@pytest.mark.parametrize("environment", ["test", "restored"])
-def test_a_catalog_at_a_new_address_is_the_same_one_unless_it_is_another_environment(local, environment):
+@pytest.mark.parametrize(("environment", "warehouse"), [("test", ""), ("restored", ""), ("test", "-copy")])
+def test_a_catalog_at_a_new_address_is_the_same_one_if_nothing_else_has_changed(local, environment, warehouse):
     local.create(retention=EXPIRY)
     local.append(1)
     local.replace_rows(2)
     shutil.copy(local.lake.root / "catalog.db", local.lake.root / "moved.db")
     moved = local.lake.properties | {"uri": f"sqlite:///{local.lake.root}/moved.db"}
+    moved["warehouse"] += warehouse
     add_environment(local.lake, environment, catalog=moved)
     local.now = LATER
 
     plan = local.lake.plan("--env", environment)
 
-    assert plan.kinds + plan.blocked == ["expire_snapshots" if environment == "test" else "files-not-owned"]
+    assert plan.kinds + plan.blocked == [
+        "expire_snapshots" if (environment, warehouse) == ("test", "") else "files-not-owned"
+    ]
 
 
 @pytest.mark.parametrize("how", ["registered", "borrowed"])
 def test_a_table_of_another_environment_keeps_its_rows_though_it_left_no_trace(scene, how):
     scene.create(retention=EXPIRY)
     scene.append(1)
-    second = second_catalog(scene.lake)
+    second, name = second_catalog(scene.lake), "db.t" if how == "registered" else "db.other"
     if how == "registered":
         second.catalog.register_table("db.t", scene.table.metadata_location)
     else:
-        borrow(second.catalog, "db.t", scene.table)
+        borrow(second.catalog, name, scene.table)
     add_environment(scene.lake, "staging", catalog=second.properties)
     scene.replace_rows(2)
     scene.now = LATER
 
-    assert "db.t in environment staging" in " ".join(scene.lake.apply().text.split())
+    assert f"{name} in environment staging" in " ".join(scene.lake.apply().text.split())
     scene.lake.declare(DROP)
     scene.assert_blocked("shared-location" if how == "registered" else "files-borrowed")
 
-    assert ids(second.catalog) == [1] and len(scene.snapshots()) == 1
+    assert ids(second.catalog, name) == [1] and len(scene.snapshots()) == 1
+
+
+def test_a_borrower_in_the_same_database_under_another_catalog_name_is_seen(local):
+    local.create(retention=EXPIRY)
+    local.append(1)
+    sibling = load_catalog(**local.lake.properties | {"name": "sibling"})
+    sibling.create_namespace("db")
+    borrow(sibling, "db.other", local.table)
+    local.replace_rows(2)
+    local.now = LATER
+
+    assert "db.other in catalog sibling" in " ".join(local.lake.apply().text.split())
+
+    assert ids(sibling, "db.other") == [1] and len(local.snapshots()) == 1
+
+
+@pytest.mark.jvm
+@pytest.mark.parametrize("path", ["/tables/other", "/namespaces/db/tables$"])
+def test_expiry_waits_for_a_busy_catalog_and_goes_on_beside_a_broken_table(stage, proxy, path):
+    scene = stage("rest")
+    direct, between = scene.lake.catalog, proxy(scene.lake.properties["uri"])
+    scene.lake.properties |= {"uri": between.url, "request-retries": "0"}
+    scene.lake.configure()
+    scene.create(retention=EXPIRY)
+    scene.append(1)
+    borrow(direct, "db.other", scene.table)
+    scene.replace_rows(2)
+    scene.now, saved = LATER, scene.lake.root / "plan.json"
+    assert scene.lake.plan("--out", saved).hazards == ["files-shared"]
+
+    for status, planned in ((503, ["unverified-neighbours"]), (500, ["unchecked-neighbours"])):
+        between.inject(status, "GET", path, times=None)
+        plan = scene.lake.plan()
+        assert plan.blocked + plan.hazards == planned
+        assert scene.lake.run("apply", "--plan", saved, "--yes").status == 1
+        between.reset()
+
+    assert ids(direct, "db.other") == [1]
 
 
 def test_other_environments_that_are_out_of_reach_stop_nothing(local, proxy, s3):
@@ -149,7 +191,7 @@ def test_other_environments_that_are_out_of_reach_stop_nothing(local, proxy, s3)
     plan = local.lake.plan()
 
     assert (plan.kinds, plan.hazards) == (["expire_snapshots"], ["unchecked-neighbours"])
-    assert "environment locked" in plan.text and "no_secret" not in plan.text
+    assert all(word in plan.text for word in ("environment locked", "environment no_secret", "NOT_SET_HERE"))
 
 
 @pytest.mark.parametrize("commits", ["one append", "one property", "three appends", "a failed one last"])

@@ -173,3 +173,19 @@ def test_an_environment_that_is_renamed_keeps_its_tables(local):
     local.now = LATER
 
     assert local.lake.plan("--env", "production").kinds == ["expire_snapshots"]
+
+
+@pytest.mark.parametrize("step", ["expiry", "drop"])
+def test_a_saved_plan_looks_in_the_other_environments_too(lender, step):
+    second, lent = second_catalog(lender.lake), lender.table
+    add_environment(lender.lake, "staging", catalog=second.properties)
+    lender.replace_rows(2)
+    lender.now = LATER
+    if step == "drop":
+        lender.lake.declare(DROP)
+    apply = save_plan(lender.lake)
+    second.catalog.register_table("db.t", lent.metadata_location)
+
+    outcome = apply()
+
+    assert ids(second.catalog) == [1] and outcome.status == (step == "drop")

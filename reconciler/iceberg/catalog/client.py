@@ -67,6 +67,9 @@ class Client(ABC):
     @abstractmethod
     def list_tables(self, namespace: TableName) -> list[TableName]: ...
 
+    def sibling_catalogs(self) -> list[str]:
+        return []
+
     def other_tables(self, namespace: TableName) -> list[Neighbour]:
         return []
 

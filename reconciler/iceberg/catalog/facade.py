@@ -23,6 +23,8 @@ from reconciler.storage.filesystem import Storage
 from reconciler.threads import workers
 
 T = TypeVar("T")
+Unlistable = dict[TableName, Exception]
+"""Why each namespace could not be listed."""
 
 
 def _connect(kind: str, name: str, settings: Mapping[str, str]) -> Client:
@@ -56,6 +58,7 @@ class Catalog:
         """Where the catalog is, with no secret."""
         self.fingerprint = self._client.fingerprint = self.fingerprint_in(environment.name)
         self.environment_name = environment.name
+        self.warehouse = settings.get("warehouse", "").rstrip("/")
         self.marked_namespaces: set[TableName] = set()
         """Those that this run has marked with the catalog's fingerprint."""
         self.declared_tables: list[TableName] = []
@@ -99,11 +102,15 @@ class Catalog:
             return self._client.pointer(name)
         return None
 
+    def sibling_catalogs(self) -> list[str]:
+        """The names of the other catalogs that a SQL database holds."""
+        return self._patience.retry(self._client.sibling_catalogs)
+
     def occupant(self, name: TableName) -> Occupant | None:
         """The view or table of another format under a name for which `load` found nothing."""
         return self._patience.retry(lambda: self._client.occupant(name))
 
-    def list_namespaces(self, unlistable: set[TableName] | None = None) -> list[TableName]:
+    def list_namespaces(self, unlistable: Unlistable | None = None) -> list[TableName]:
         """At every depth. Here and below, a namespace that fails is added to `unlistable`, or raises without it.
 
         There, the empty name stands for the catalog itself.
@@ -113,35 +120,35 @@ class Catalog:
         except ReconcileError as error:
             if unlistable is None or isinstance(error, Transient) or not self.declared_tables:
                 raise
-            unlistable.add(())  # a role may be allowed its own namespaces, and not the list of all
+            unlistable[()] = error  # a role may be allowed its own namespaces, and not the list of all
             found = list(dict.fromkeys(self.fold(name)[:-1] for name in self.declared_tables))
         for parent in found:
             found += self._in_namespace(self._client.inner_namespaces, parent, unlistable)
         return list(dict.fromkeys(found))
 
     def _in_namespace(
-        self, find: Callable[[TableName], list[T]], namespace: TableName, unlistable: set[TableName] | None
+        self, find: Callable[[TableName], list[T]], namespace: TableName, unlistable: Unlistable | None
     ) -> list[T]:
         try:
             return self._patience.retry(lambda: find(namespace))
-        except ReconcileError:
+        except ReconcileError as error:
             if unlistable is None:
                 raise
-            unlistable.add(namespace)
+            unlistable[namespace] = error
             return []
 
-    def _in_each_namespace(self, find: Callable[[TableName], list[T]], unlistable: set[TableName] | None) -> list[T]:
+    def _in_each_namespace(self, find: Callable[[TableName], list[T]], unlistable: Unlistable | None) -> list[T]:
         with workers(self.concurrency) as pool:
             found = pool.map(lambda each: self._in_namespace(find, each, unlistable), self.list_namespaces(unlistable))
             return [item for items in found for item in items]
 
-    def list_tables(self, unlistable: set[TableName] | None = None) -> list[TableName]:
+    def list_tables(self, unlistable: Unlistable | None = None) -> list[TableName]:
         """A table that has been loaded keeps that spelling here, so that it is not taken for another."""
         return [
             self._spellings.get(name, name) for name in self._in_each_namespace(self._client.list_tables, unlistable)
         ]
 
-    def other_tables(self, unlistable: set[TableName] | None = None) -> list[Neighbour]:
+    def other_tables(self, unlistable: Unlistable | None = None) -> list[Neighbour]:
         """The tables of other formats that a Hive Metastore or Glue holds beside Iceberg's."""
         return self._in_each_namespace(self._client.other_tables, unlistable) if self.kind in ("hive", "glue") else []
 
@@ -150,7 +157,7 @@ class Catalog:
         own = self.namespace_properties(namespace).get("location")
         return [*([own] if own else []), *self._client.namespace_folders(namespace)]
 
-    def roots(self, unlistable: set[TableName] | None = None) -> list[str]:
+    def roots(self, unlistable: Unlistable | None = None) -> list[str]:
         """The folders of the warehouse and of every namespace."""
         inner = self._in_each_namespace(self.namespace_folders, unlistable)
         return list(dict.fromkeys([*self._client.namespace_folders(()), *inner]))

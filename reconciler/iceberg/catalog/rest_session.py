@@ -45,7 +45,8 @@ def _failure(reply: requests.Response) -> ReconcileError:
     message = f"the catalog answered {status}: {one_line(reason)}"
     if status in (408, 429) or (status >= 500 and status != 501):
         wait = reply.headers.get("Retry-After", "")
-        return Transient(message, maybe_done=status != 429, retry_after=float(wait) if wait.isdigit() else 0.0)
+        retry_after = float(wait) if wait.isdigit() else 0.0
+        return Transient(message, maybe_done=status != 429, retry_after=retry_after, may_last=status == 500)
     return Rejected(status, kind, message)
 
 

@@ -106,6 +106,9 @@ class SqlClient(PointerClient):
         rows = self._select("table_name", _TABLES, where, namespace=".".join(namespace))
         return [(*namespace, name) for (name,) in rows]
 
+    def sibling_catalogs(self) -> list[str]:
+        return sorted(name for (name,) in self._select("DISTINCT catalog_name", _TABLES, "catalog_name <> :catalog"))
+
     def namespace_folders(self, namespace: TableName) -> list[str]:
         """PyIceberg joins the levels with dots, and Java nests them."""
         parts = [folder_name(part) for part in namespace]

@@ -6,7 +6,7 @@ properties and location say whether it was registered here from another catalog.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from reconciler.model import locations
@@ -66,7 +66,7 @@ def may_empty_folders(
         return Findings().add(block)
     if foreign := [each for each in facts[ForeignMetadata(folders)] if not each.like_a_failed_alter]:
         return Findings().add(messages.foreign_metadata(foreign))
-    return _check_owner_and_borrowers(live, folders, permissions, facts)
+    return _check_owner_and_borrowers(live, folders, "deleting its files", permissions, facts)
 
 
 def may_delete_orphans(live: LiveTable, files: Iterable[str], permissions: Permissions, facts: Facts) -> Verdict:
@@ -77,7 +77,7 @@ def may_delete_orphans(live: LiveTable, files: Iterable[str], permissions: Permi
     foreign = facts[ForeignMetadata(folders)]
     if others := [each for each in foreign if each.other_table]:
         return Verdict(Findings().add(messages.foreign_metadata(others)))
-    findings = _check_owner_and_borrowers(live, folders, permissions, facts)
+    findings = _check_owner_and_borrowers(live, folders, "orphan removal", permissions, facts)
     return Verdict(findings) if findings.blocked else _keep_files_in_use(files, findings, _reached_by(foreign, facts))
 
 
@@ -87,7 +87,9 @@ def may_delete_expired(live: LiveTable, files: Iterable[str], permissions: Permi
         return Verdict(Findings().add(block))
     location, properties = live.definition.location or "", live.definition.properties
     use = facts[FilesInUse(own_folders(location, properties))]
-    findings = _check_unreadable(use.unreadable, [each for each in use.unreadable if each.may_share], permissions)
+    findings = _check_unreadable(
+        use.unreadable, [each for each in use.unreadable if each.may_share], "snapshot expiry", permissions
+    )
     if findings.blocked:
         return Verdict(findings)
     metadata_folders = locations.outermost([metadata_folder(location, {}), metadata_folder(location, properties)])
@@ -99,8 +101,9 @@ def may_commit(live: LiveTable, permissions: Permissions, facts: Facts) -> list[
     properties = live.definition.properties
     if live.metadata_location is None or properties.get(_DELETE_AFTER_COMMIT, "").lower() != "true":
         return []
-    if block := _owner_block(live, permissions, facts):
-        return [replace(block, message=f"{_DELETE_AFTER_COMMIT} makes each commit delete a file. {block.message}")]
+    consequence = f"nothing is committed, because under {_DELETE_AFTER_COMMIT} a commit deletes an old metadata file"
+    if block := _owner_block(live, permissions, facts, consequence):
+        return [block]
     ours = set(map(locations.canonical, facts[MetadataFiles()]))
     around = facts[Neighbours(own_folders(live.definition.location or "", properties))]
     copies = [each for each in around.overlapping if locations.canonical(each.metadata_location or "") in ours]
@@ -143,18 +146,20 @@ def _neighbour_block(folders: tuple[str, ...], facts: Facts) -> Block | None:
     return messages.shared_location(around.overlapping) if around.overlapping else None
 
 
-def _owner_block(live: LiveTable | None, permissions: Permissions, facts: Facts) -> Block | None:
+def _owner_block(
+    live: LiveTable | None, permissions: Permissions, facts: Facts, consequence: str = "none is deleted"
+) -> Block | None:
     """A table that was registered from another catalog's metadata file leaves no trace until someone commits to it."""
     if live is None or live.metadata_location is None or permissions.owns_files:
         return None
     origin, location = facts[TableOrigin()], live.definition.location or ""
     if origin.created_here or (origin.other_catalog is None and facts[InWarehouse(location)]):
         return None
-    return messages.not_owned(location, origin)
+    return messages.not_owned(location, origin, consequence)
 
 
 def _check_owner_and_borrowers(
-    live: LiveTable | None, folders: tuple[str, ...], permissions: Permissions, facts: Facts
+    live: LiveTable | None, folders: tuple[str, ...], step: str, permissions: Permissions, facts: Facts
 ) -> Findings:
     if block := _owner_block(live, permissions, facts):
         return Findings().add(block)
@@ -162,14 +167,14 @@ def _check_owner_and_borrowers(
     if borrowing.tables:
         return Findings().add(messages.files_borrowed(borrowing.tables))
     suspects = [each for each in borrowing.unreadable if each.may_share or each.may_be_anywhere]
-    return _check_unreadable(borrowing.unreadable, suspects, permissions)
+    return _check_unreadable(borrowing.unreadable, suspects, step, permissions)
 
 
 def _check_unreadable(
-    unreadable: Sequence[Unreadable], suspects: Sequence[Unreadable], permissions: Permissions
+    unreadable: Sequence[Unreadable], suspects: Sequence[Unreadable], step: str, permissions: Permissions
 ) -> Findings:
     if suspects and "unverified-neighbours" not in permissions.allow:
-        return Findings().add(messages.unverified_neighbours(suspects, permissions.allow))
+        return Findings().add(messages.unverified_neighbours(suspects, step, permissions.allow))
     waived = set(suspects)
     others = [each for each in unreadable if each not in waived]
     return Findings().add(messages.unchecked_neighbours(others)) if others else Findings()

@@ -7,13 +7,15 @@ from reconciler.plan.findings import Block, Hazard, waiver
 from reconciler.plan.ownership.questions import ForeignFile, Neighbour, Origin, Unreadable
 from reconciler.steps.compaction import compact_command
 
+_UNREAD = " could not be read"
+
 
 def _with_folders(tables: Sequence[Neighbour]) -> str:
     return some(list(dict.fromkeys(f"{each.label} ({each.folders[0]})" for each in tables)))
 
 
 def _with_reasons(unreadable: Sequence[Unreadable]) -> str:
-    return f"{some([each.label for each in unreadable])} could not be read ({unreadable[0].reason})"
+    return f"{some([each.label for each in unreadable])}{_UNREAD} ({unreadable[0].reason})"
 
 
 def location_is_root(root: str) -> Block:
@@ -51,22 +53,28 @@ def metadata_in_use(tables: Sequence[Neighbour], setting: str) -> Block:
 
 
 def foreign_metadata(files: Sequence[ForeignFile]) -> Block:
+    uuids = list(dict.fromkeys(each.uuid for each in files if each.uuid))
+    earlier = (
+        f"every metadata file that holds the uuid {some(uuids, 10)}"
+        if uuids
+        else "it, and the unknown commits before it,"
+    )
     return Block(
         "shared-location",
         "the table's folders hold the metadata of another table, or of commits that this catalog has not seen: "
         f"{some([each.location for each in files], 2)}. Another catalog may be using the files there, so nothing is "
-        "deleted. If no catalog points at that metadata, delete it by hand.",
+        f"deleted. If no catalog points at that metadata, delete {earlier} by hand.",
     )
 
 
-def not_owned(location: str, origin: Origin) -> Block:
+def not_owned(location: str, origin: Origin, consequence: str) -> Block:
     if origin.other_catalog is None:
         why = f"No apply created the table here, and {location} lies outside the catalog's warehouse and namespaces"
     else:
         why = f"The table was first managed in another catalog, as environment {origin.other_catalog}"
     return Block(
         "files-not-owned",
-        f"no file is deleted, because the files may be another catalog's. {why}. If this is a copy that was "
+        f"the table's files may be another catalog's, so {consequence}. {why}. If this is a copy that was "
         "registered here, leave deleting to the original. If the folder is this table's alone, list this environment "
         f"in the table's file:\n  owns_files: [{origin.environment}]",
     )
@@ -84,22 +92,35 @@ def files_borrowed(tables: Sequence[Neighbour]) -> Block:
 
 def files_shared(users: Sequence[str]) -> Hazard:
     """`users` has an entry for each file."""
+    afterwards = "retention.orphan_files can free them once you have removed that table or metadata file"
     return Hazard(
         "files-shared",
         f"{count(len(users), 'file')} that this table no longer needs will stay, for the sake of "
-        f"{some(list(dict.fromkeys(users)), 2)}. Once that is gone, retention.orphan_files can free the space",
+        f"{some(list(dict.fromkeys(users)), 2)}. {afterwards}",
     )
 
 
-def unverified_neighbours(unreadable: Sequence[Unreadable], allow: tuple[str, ...]) -> Block:
+def unverified_neighbours(unreadable: Sequence[Unreadable], step: str, allow: tuple[str, ...]) -> Block:
     return Block(
         "unverified-neighbours",
-        f"{_with_reasons(unreadable)}, and may use files in this table's folders, so nothing is deleted. Fix that. "
+        f"{_with_reasons(unreadable)}, and may use files in this table's folders, so {step} is put off. Fix that. "
         f"If you are sure that it uses no file here, add:{waiver('unverified-neighbours', allow)}",
     )
 
 
 def unchecked_neighbours(unreadable: Sequence[Unreadable]) -> Hazard:
     return Hazard(
-        "unchecked-neighbours", f"{_with_reasons(unreadable)}. Nothing suggests that it uses this table's files"
+        "unchecked-neighbours",
+        f"{_with_reasons(unreadable)}. If it reads files of this table, they will be deleted all the same",
     )
+
+
+def newly_unchecked(planned: Sequence[Hazard], now: Sequence[Hazard]) -> list[str]:
+    """Names the tables that can no longer be read, if the plan promised to leave files for another table."""
+    if not any(each.code == "files-shared" for each in planned):
+        return []
+    before, after = (
+        {each.message.partition(_UNREAD)[0] for each in hazards if each.code == "unchecked-neighbours"}
+        for hazards in (planned, now)
+    )
+    return [f"{labels}{_UNREAD}" for labels in sorted(after - before)]

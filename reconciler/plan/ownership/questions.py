@@ -43,7 +43,7 @@ class Unreadable:
     label: str
     reason: str
     may_share: bool = False
-    """What is known of it suggests that it reads other tables' files."""
+    """What is known of it suggests that it reads other tables' files, or it can be read by waiting."""
     may_be_anywhere: bool = False
     """It belongs to this environment, and even its folders are unknown."""
 
@@ -119,6 +119,8 @@ class ForeignFile:
     location: str
     other_table: bool = True
     """It has another uuid or another format. Otherwise it carries on this table's history."""
+    uuid: str | None = None
+    """That of another Iceberg table."""
     like_a_failed_alter: bool = False
     """It is a single commit of another engine that added no snapshot, as a failed ALTER TABLE leaves behind."""
 

@@ -16,8 +16,6 @@ from reconciler.model.units import KIB
 _MOST_ROWS = 128 * 1024
 _WORST_CASE = 8
 """A batch aims at the size asked for, and may be this many times larger where rows suddenly grow."""
-_LARGE_DICTIONARY = 32 * KIB
-"""On disk. Decoding a larger one just to measure it costs more than parsing the footer for the column's size."""
 _WIDE_ROW, _HUGE_ROW = 32 * KIB, 512 * KIB
 _EXTREME_RATIO = 100
 """Where the footer bounds only a row group's total, its rows are assumed to be wide. If it decodes to this many times
@@ -46,6 +44,7 @@ class Batches:
         ]
         self._width = sum(leaf.width for leaf in found)
         self._variable = [leaf for leaf in found if leaf.is_string or leaf.repeated]
+        self._records_sizes = True
         self._has_lists = any(leaf.repeated for leaf in found)
 
     def read(self, file: ParquetFile) -> Iterator[pa.RecordBatch]:
@@ -71,17 +70,18 @@ class Batches:
         rows: int = group.num_rows
         if sum(_most_bytes(leaf, chunk) for leaf, chunk in chunks) <= self._budget:
             return rows
-        if any(_has_large_dictionary(chunk) for _, chunk in chunks):
-            sizes = file.decoded_sizes
-            if (
-                sum(_most_bytes(leaf, chunk, sizes.get((number, leaf.position))) for leaf, chunk in chunks)
-                <= self._budget
-            ):
-                return rows
+        # Parsing the footer for exact sizes costs less than decoding dictionaries, unless the writer records none.
+        sizes = file.decoded_sizes({leaf.position for leaf in self._variable}) if self._records_sizes else {}
+        self._records_sizes = bool(sizes)
+        if sum(_most_bytes(leaf, chunk, sizes.get((number, leaf.position))) for leaf, chunk in chunks) <= self._budget:
+            return rows
 
         widest_row = self._width
         uneven = 0  # bytes that may lie in any few of the rows
         for leaf, chunk in chunks:
+            if (most := _most_bytes(leaf, chunk)) <= self._size // len(chunks):
+                widest_row += most // rows
+                continue
             longest = 0
             if leaf.is_string and _has_dictionary(chunk):
                 longest = file.longest_in_dictionary(number, leaf.position) or chunk.total_uncompressed_size
@@ -111,8 +111,3 @@ def _most_bytes(leaf: _Leaf, chunk: Any, exact: int | None = None) -> int:
         repeats = chunk.num_values if _has_dictionary(chunk) or _shares_prefixes(chunk) else 1
         exact = repeats * chunk.total_uncompressed_size if leaf.is_string else 0
     return int(exact + chunk.num_values * leaf.width)
-
-
-def _has_large_dictionary(chunk: Any) -> bool:
-    is_string = chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
-    return bool(is_string and chunk.data_page_offset - chunk.dictionary_page_offset > _LARGE_DICTIONARY)

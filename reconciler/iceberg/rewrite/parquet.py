@@ -7,9 +7,9 @@ Such a file is read with an amended copy of its footer. The file itself is never
 - The stored Arrow schema is ignored, because its dictionary types hide how much memory the rows will take.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -36,6 +36,7 @@ class ParquetFile:
     def __init__(self, stream: Any) -> None:
         self._stream, self._buffer_size = stream, 0
         self.amended = False
+        self._sizes: dict[tuple[int, int], int] | None = None
         try:
             self._open(None)
         except pa.ArrowInvalid as error:
@@ -81,16 +82,22 @@ class ParquetFile:
         longest: int | None = pc.max(pc.binary_length(array.dictionary)).as_py()
         return longest
 
-    @cached_property
-    def decoded_sizes(self) -> dict[tuple[int, int], int]:
+    def decoded_sizes(self, leaves: Container[int]) -> dict[tuple[int, int], int]:
         """The total length of the strings in each (row group, leaf column), which newer writers record."""
-        cursor, sizes = thrift.Cursor(self._footer()), {}
+        if self._sizes is None:
+            self._sizes = dict(self._read_sizes(leaves))
+        return self._sizes
+
+    def _read_sizes(self, leaves: Container[int]) -> Iterator[tuple[tuple[int, int], int]]:
+        cursor = thrift.Cursor(self._footer())
         with _parsing():
             for group in _elements(cursor, _ROW_GROUPS):
                 for leaf in _elements(cursor, _COLUMNS):
+                    if leaf not in leaves:
+                        cursor.skip(thrift.STRUCT)
+                        continue
                     for _ in _nested(cursor, (_COLUMN_METADATA, _SIZE_STATISTICS, _UNENCODED_BYTES)):
-                        sizes[group, leaf] = cursor.integer()
-        return sizes
+                        yield (group, leaf), cursor.integer()
 
 
 def _elements(cursor: thrift.Cursor, field_id: int) -> Iterator[int]:

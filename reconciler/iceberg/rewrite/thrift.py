@@ -53,35 +53,46 @@ class Cursor:
         return found
 
     def skip(self, type_: int) -> None:
-        """Move past a value. A boolean field has none: its type says whether it is true."""
-        if _BYTE < type_ <= _I64:
-            while self.content[self.position] & 0x80:
-                self.position += 1
-            self.position += 1
-        elif type_ == STRUCT:
-            for _, inner in self.fields():
-                self.skip(inner)
-        elif type_ == _BINARY:
-            length = self._varint()
-            self.position += length
-        elif type_ == _LIST:
-            length, inner = self.list_header()
-            for _ in range(length):
-                self.skip(max(inner, _BYTE))
-        elif type_ in (_BYTE, _DOUBLE):
-            self.position += 1 if type_ == _BYTE else 8
-        elif type_ > _LIST:
-            raise ValueError(f"unexpected Thrift type {type_}")
+        self.position = _end_of(type_, self.content, self.position)
 
     def _byte(self) -> int:
         self.position += 1
         return self.content[self.position - 1]
 
     def _varint(self) -> int:
-        value = shift = 0
-        while (byte := self._byte()) & 0x80:
-            value, shift = value | (byte & 0x7F) << shift, shift + 7
-        return value | byte << shift
+        value, self.position = _varint(self.content, self.position)
+        return value
+
+
+def _varint(content: bytes, position: int) -> tuple[int, int]:
+    value = shift = 0
+    while (byte := content[position]) & 0x80:
+        value, shift, position = value | (byte & 0x7F) << shift, shift + 7, position + 1
+    return value | byte << shift, position + 1
+
+
+def _end_of(type_: int, content: bytes, position: int) -> int:
+    """Where a value ends. A boolean field has no value: its type says whether it is true."""
+    if _BYTE < type_ <= _I64:
+        while content[position] & 0x80:
+            position += 1
+        return position + 1
+    if type_ == STRUCT:
+        while header := content[position]:
+            position = position + 1 if header >> 4 else _end_of(I32, content, position + 1)
+            position = _end_of(header & 15, content, position)
+        return position + 1
+    if type_ == _BINARY:
+        return sum(_varint(content, position))
+    if type_ == _LIST:
+        header = content[position]
+        length, position = _varint(content, position + 1) if header >> 4 == 15 else (header >> 4, position + 1)
+        for _ in range(length):
+            position = _end_of(max(header & 15, _BYTE), content, position)
+        return position
+    if type_ > _LIST:
+        raise ValueError(f"unexpected Thrift type {type_}")
+    return position + {_BYTE: 1, _DOUBLE: 8}.get(type_, 0)
 
 
 def i32(value: int) -> tuple[int, bytes]:

@@ -74,8 +74,10 @@ def _read(storage: Storage, run_folder: str) -> dict[str, Any] | None:
     try:
         beat = json.loads(storage.read(_location(run_folder)))
         return {"machine": beat["machine"], "pid": int(beat["pid"]), "time": float(beat["time"])}
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError:
         return None
+    except (ValueError, KeyError, TypeError):  # it may be half written, so it counts as old and is watched
+        return {"machine": "", "pid": 0, "time": 0.0}
 
 
 @cache

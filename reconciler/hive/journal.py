@@ -61,7 +61,7 @@ class JournalFile:
     def create(cls, storage: Storage, run_folder: str, journal: Journal) -> "JournalFile":
         file = cls(storage, f"{run_folder}/journals/{journal.id}.json")
         content = compact_json({"version": _VERSION, **asdict(journal)}).encode()
-        storage.write(file.location, content)
+        storage.write_if_absent(file.location, content)
         if storage.size(file.location) not in (len(content), None):  # another run may have finished it already
             file.remove()
             raise ReconcileError(f"the store did not keep all of {file.location}, so {journal.label} stays as it was")

@@ -1,6 +1,7 @@
 """What each kind of store does, and how any PyArrow filesystem does it."""
 
 import contextlib
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -70,9 +71,19 @@ class Store:
             stream.write(content)
 
     def write_if_absent(self, location: str, content: bytes) -> None:
-        """PyArrow has no conditional write, so of two calls at the same moment both may write."""
-        if self.size(location) is None:
+        """HDFS refuses to rename onto a file. PyArrow has no such condition for other stores, so two calls may race."""
+        if self.size(location) is not None:
+            return
+        if not self.can_rename(location):
             self.write(location, content)
+            return
+        draft = f"{location.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+        self.write(draft, content)
+        try:
+            self._rename(draft, location)
+        except OSError:
+            if self.size(location) is None:
+                raise
 
     def is_protected(self, folder: str) -> bool:
         return False

@@ -11,10 +11,11 @@ from reconciler.hive.compaction.swap import Swap
 from reconciler.hive.compaction.swap_folder import plan_swap
 from reconciler.hive.work_folder import work_roots
 from reconciler.plan.hive.questions import File, Partition
+from reconciler.remote.metastore import Metastore
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.local import LocalStore
 from tests.hive.support import local as local_path
-from tests.hive.swaps import FAILS, OLD, process_is_gone
+from tests.hive.swaps import FAILS, OLD, Folder, process_is_gone
 
 STAGING, FENCE, COMMIT = "-new-00000", "zz-compaction", ".decision'"
 
@@ -134,6 +135,29 @@ def test_a_swap_follows_a_partition_that_is_renamed_before_any_write(local, writ
             break
         assert (outcome.status == 0 or "old files stay" in words(outcome), local.ids()) == (True, OLD), seen
     assert moment > 15
+
+
+def test_a_partition_on_another_store_than_its_table_is_compacted_and_expired(hive, s3, no_spark, monkeypatch):
+    """The metastore has no S3 client and refuses such a location, so its replies are edited."""
+    hive.properties |= s3.properties
+    hive.configure()
+    hive.create()
+    hive.add_partition("2001-01-01")
+    folder, call = Folder(hive, f"{s3.new_bucket()}/t", s3.properties), Metastore.call
+
+    def relocated(self, method, *arguments):
+        reply = call(self, method, *arguments)
+        if method in ("get_partition", "get_partitions_by_names"):
+            for partition in reply if isinstance(reply, list) else [reply]:
+                partition.sd.location = folder.location
+        return reply
+
+    monkeypatch.setattr(Metastore, "call", relocated)
+    assert (folder.compact().status, folder.ids(), len(folder.names(hidden=True))) == (0, OLD, 2)
+    rows = {"column": "day", "format": "yyyy-MM-dd", "keep": "30d"}
+    hive.create(retention={"rows": rows}, allow=["mass-expiry", "outside-partitions"])
+    assert (hive.folders(), folder.names(hidden=True)) == ({}, [])
+    hive.assert_tidy()
 
 
 def test_the_checksum_file_of_an_input_goes_with_it(local):

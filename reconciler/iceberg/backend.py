@@ -30,6 +30,7 @@ class IcebergBackend:
         self._environment = environment
         self.catalog = Catalog(environment)
         self._namespace_folder_in_table = cache(partial(creation.namespace_folder_in_table, self.catalog))
+        self._table_folders = cache(partial(creation.table_folders_in, self.catalog))
 
     @property
     def address(self) -> str:
@@ -57,6 +58,8 @@ class IcebergBackend:
                 return self.catalog.limits
             case questions.HoldsFiles(folder):
                 return creation.holds_files(self.catalog, name, folder)
+            case questions.TakenFolder():
+                return creation.taken_folder(self.catalog, name, self._table_folders(name[:-1]))
             case questions.RealFolders(folders):
                 return tuple(map(storage.resolve, folders))
             case questions.EarlierDrop():

@@ -7,6 +7,7 @@ import uuid
 
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
+from reconciler.iceberg.catalog.pointer import folder_name
 from reconciler.iceberg.convert import write_order, write_properties, write_schema, write_spec
 from reconciler.iceberg.foreign_metadata import is_abandoned_start, is_metadata_file
 from reconciler.iceberg.origin import ORIGIN, catalog_property, origin_hash
@@ -53,6 +54,28 @@ def holds_files(catalog: Catalog, name: TableName, folder: str) -> bool:
 def _holds_files(storage: Storage, folder: str, origin: str) -> bool:
     """Whether `folder` holds anything but what a killed attempt to create this very table has left."""
     return not all(is_abandoned_start(storage, file.location, origin) for file in storage.list_files(folder))
+
+
+def table_folders_in(catalog: Catalog, namespace: TableName) -> dict[str, str]:
+    """The folders that exist where the catalog puts a namespace's tables, by their last names."""
+    found: dict[str, str] = {}
+    with contextlib.suppress(OSError, ReconcileError):  # the plan may have no credentials for the folder
+        for parent in reversed(dict.fromkeys(each.rstrip("/") for each in catalog.namespace_folders(namespace))):
+            names = (each.rstrip("/").rpartition("/")[2] for each in catalog.storage().list_folder(parent)[1])
+            found |= {name: f"{parent}/{name}" for name in names}
+    return found
+
+
+def taken_folder(catalog: Catalog, name: TableName, folders: dict[str, str]) -> str | None:
+    """The one of `folders` that is named after the table, if it holds the metadata of a table."""
+    if (folder := folders.get(folder_name(catalog.fold(name)[-1]))) is None:
+        return None
+    storage, origin = catalog.storage(), origin_hash(catalog, name)
+    with contextlib.suppress(OSError, ReconcileError):
+        found = (file.location for file in storage.list_folder(f"{folder}/metadata")[0])
+        if any(is_metadata_file(each) and not is_abandoned_start(storage, each, origin) for each in found):
+            return folder
+    return None
 
 
 def namespace_folder_in_table(catalog: Catalog, namespace: TableName) -> str | None:

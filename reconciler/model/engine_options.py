@@ -38,6 +38,11 @@ def _size(text: str) -> str:
     return f"{text}B" if text.isdecimal() else text if text[:1].isdecimal() else "128MB"
 
 
+def _min_files(text: str) -> str:
+    """One file alone has nothing to be merged with."""
+    return "2" if text in ("0", "1") else text
+
+
 def _bytes(text: str) -> str:
     size = re.fullmatch(r"([0-9]{1,12})\s*([kmg]?)b?", text.lower())
     return str(int(size[1]) * 1024 ** ["", "k", "m", "g"].index(size[2])) if size else "<bytes>"
@@ -100,7 +105,7 @@ _IN_BOTH = _rules(
         "target_max_file_size target_file_size target_file_size_bytes write_target_data_file_size_bytes": _under(
             "target_size", _size, section="files"
         ),
-        "optimize_rewrite_data_file_threshold": _under("min_files", section="files"),
+        "optimize_rewrite_data_file_threshold": _under("min_files", _min_files, section="files"),
         "enable_data_compaction": _under("files", lambda text: "on" if text.lower() == "true" else "off"),
         "partition_expiration_days": _under(
             "rows", lambda text: {"column": "<time column>", "keep": _duration("days")(text)}, section="retention"

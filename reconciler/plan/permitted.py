@@ -76,6 +76,11 @@ def permits(policy: Policy, step: MaintenanceStep, live: LiveTable) -> bool:
     return True
 
 
+def file_permits(declaration: Declaration | None, step: MaintenanceStep, live: LiveTable) -> bool:
+    """Whether one version of the table's file, taken alone, allows the step. None stands for no file."""
+    return isinstance(declaration, DeclaredTable) and permits(_file_policy(declaration, live), step, live)
+
+
 def _combine(file: Policy, recorded: Policy, live: LiveTable) -> Policy:
     """Each setting that deletes, at the more careful of its two values."""
     rows = None

@@ -58,6 +58,11 @@ class HoldsFiles(Question[bool]):
 
 
 @dataclass(frozen=True)
+class TakenFolder(Question[str | None]):
+    """The folder that the catalog would usually give a new table of this name, if it holds Iceberg metadata."""
+
+
+@dataclass(frozen=True)
 class RealFolders(Question[tuple[str, ...]]):
     """The folders, with local paths made absolute and their links followed."""
 

@@ -17,13 +17,15 @@ from reconciler.declare.sources import DEFAULTS_FILES, PROJECT_FILE
 from reconciler.model.commit import ID_LENGTH, MOST_EARLIER, Commit
 from reconciler.model.names import TableName
 from reconciler.model.table import Declaration, DeclaredTable, LiveTable
-from reconciler.model.units import some
+from reconciler.model.units import listing, some
 from reconciler.plan.findings import Block
 from reconciler.plan.intent import asks_for, losing_steps, takes_back
+from reconciler.plan.permitted import file_permits
 from reconciler.run import git
 from reconciler.run.baseline import load_baseline, shapes
 from reconciler.run.session import Session
-from reconciler.steps.base import Step
+from reconciler.steps.base import MaintenanceStep, Step
+from reconciler.steps.table import Adopt
 
 _NEAREST_ANCESTORS = 10
 _CLOCK_TOLERANCE = 300
@@ -81,9 +83,14 @@ class Checkout:
 
     def blocks(self, declaration: Declaration, live: LiveTable | None, steps: Sequence[Step]) -> Iterator[Block]:
         """At most one block, if the steps would lose something only because the checkout lacks a later commit."""
-        if live is None or not (losing := losing_steps(steps)) or self._head is None:
+        if live is None or not (losing := losing_steps(steps)):
             return
-        if (applied := self._applied(live)) and self._standing(applied, declaration) != "has":
+        applied = self._applied(live)
+        if self._head is None:
+            if applied:
+                yield _without_git(losing, applied)
+            return
+        if applied and self._standing(applied, declaration) != "has":
             fork = self._fork_point(applied.id)
             if stale := self._inherited(losing, declaration, fork):
                 yield _older(stale, *self._why_older(applied, fork))
@@ -92,8 +99,17 @@ class Checkout:
             if fork := self._fork_point(branch):
                 newest = self._declared_at(branch, declaration)
                 if stale := [step for step in self._inherited(losing, declaration, fork) if takes_back(newest, step)]:
-                    yield _older(stale, f"{branch} has a later commit that takes this back", f"Update it from {branch}")
+                    yield _behind(stale, branch)
                     return
+
+    def maintenance_block(self, declaration: Declaration, live: LiveTable, step: MaintenanceStep) -> Block | None:
+        """A later commit that keeps more counts as soon as git shows it, though no apply has recorded it yet."""
+        for branch in self._branches_ahead:
+            if fork := self._fork_point(branch):
+                then, now = (file_permits(self._declared_at(each, declaration), step, live) for each in (fork, branch))
+                if then and not now:
+                    return _behind([step], branch)
+        return None
 
     def _applied(self, live: LiveTable | None) -> Commit | None:
         """A record of version 1 names no commit, but the table's history does."""
@@ -167,6 +183,30 @@ def with_commit(declared: DeclaredTable, commit: Commit) -> DeclaredTable:
     return replace(declared, source=replace(declared.source, commit=commit))
 
 
-def _older(steps: list[Step], why: str, way_out: str) -> Block:
-    what = some([step.summary for step in steps])
-    return Block("older-checkout", f"this checkout is out of date, and would lose data ({what}): {why}. {way_out}.")
+def _losses(steps: Sequence[Step]) -> str:
+    def describe(step: Step) -> str:
+        if not (isinstance(step, Adopt) and step.policy):
+            return step.summary
+        settings = step.policy.settings()
+        return listing(f"{key} {settings.get(key, '')}".strip() for key in step.deletes_more)
+
+    return some(list(map(describe, steps)))
+
+
+def _older(steps: Sequence[Step], why: str, way_out: str) -> Block:
+    message = f"this checkout is out of date, and would lose data ({_losses(steps)}): {why}. {way_out}."
+    return Block("older-checkout", message)
+
+
+def _behind(steps: Sequence[Step], ref: str) -> Block:
+    branch = ref.removeprefix("refs/heads/").removeprefix("refs/remotes/")
+    return _older(steps, f"{branch} has a later commit that takes this back", f"Check out or merge the tip of {branch}")
+
+
+def _without_git(steps: Sequence[Step], applied: Commit) -> Block:
+    message = (
+        f"these files would lose data ({_losses(steps)}), and without git nothing shows that they are newer than "
+        f"commit {applied.id}, from which the table was last applied. Run from a git checkout, or set GITHUB_SHA to "
+        "the id of the commit that the files come from."
+    )
+    return Block("older-checkout", message)

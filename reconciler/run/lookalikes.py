@@ -3,14 +3,21 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from reconciler.errors import ReconcileError
+from reconciler.model.drop_trace import DropTrace
 from reconciler.model.names import TableName
 from reconciler.model.table import DeclaredTable, Format, LiveTable
+from reconciler.plan.definition import twins
+from reconciler.plan.definition.properties import is_adopted
 from reconciler.plan.facts import Facts
-from reconciler.plan.questions import EarlierDrop
+from reconciler.plan.findings import Findings
+from reconciler.plan.ownership.questions import Neighbours
+from reconciler.plan.questions import EarlierDrop, TakenFolder
 from reconciler.run.session import Session
+from reconciler.steps.table import RenameTable
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +41,42 @@ class Lookalikes:
         self._can_list = True
         self._listing = threading.Lock()
 
-    def of(self, declared: DeclaredTable, facts: Facts) -> Iterator[LiveTable]:
-        """A table that has a file of its own is not among them: whoever wrote both files means two tables."""
-        candidates = [*self._spellings(declared), *((name, declared.format) for name in self._renamed(declared, facts))]
+    def review(self, declared: DeclaredTable, facts: Facts) -> Findings:
+        """What speaks against creating `declared` as a new, empty table."""
+        renames = dict(self._renamed(declared, facts))
+        candidates = [*self._spellings(declared), *((name, declared.format) for name in renames)]
+        others = list(self._undeclared(candidates))
+        folder, in_folder = self._in_default_folder(declared, facts)
+        unclaimed = list(self._undeclared((name, "iceberg") for name in in_folder if name not in renames))
+        others += [each for each in unclaimed if self._was_managed_as(each, declared.name)]
+        findings = Findings().add(*twins.lookalike_blocks(declared, others))
+        for name, trace in renames.items():
+            findings.add(*twins.renamed_and_dropped_blocks(declared, name, trace))
+        if folder and (unclaimed or not in_folder) and not declared.start_empty:
+            findings.add(twins.folder_holds_a_table(folder, unclaimed))
+        return findings
+
+    def _in_default_folder(self, declared: DeclaredTable, facts: Facts) -> tuple[str | None, list[TableName]]:
+        """The new table's default folder if it holds Iceberg metadata, and the tables of this catalog that live there.
+
+        A table keeps its folder when it is renamed. Only when the folder is taken are the catalog's tables loaded.
+        """
+
+        def look() -> tuple[str | None, list[TableName]]:
+            if declared.format != "iceberg" or declared.definition.location or not (folder := facts[TakenFolder()]):
+                return None, []
+            return folder, [each.name for each in facts[Neighbours((folder,))].overlapping if not each.where]
+
+        return self._session.settle(declared.format, declared.name, None, facts, look)
+
+    def _was_managed_as(self, live: LiveTable, name: TableName) -> bool:
+        """Its record keeps the name if another engine renamed it, and its history does if an apply did."""
+        renamed = RenameTable(old=name, new=live.name).summary
+        history = self._session.backend(live.format).history(live)
+        return is_adopted(replace(live, name=name)) or any(renamed in entry.steps for entry in history)
+
+    def _undeclared(self, candidates: Iterable[tuple[TableName, Format]]) -> Iterator[LiveTable]:
+        """A table that has a file of its own is left out: whoever wrote both files means two tables."""
         for name, format_ in dict.fromkeys(candidates):
             if (name, format_) in self._spoken_for:
                 continue
@@ -60,14 +100,15 @@ class Lookalikes:
         is_catalog = part.casefold() == self._session.project.environment.catalog_name.casefold()
         return not is_catalog and any(key.startswith(prefix) and key.count(".") > 1 for key in self._tables() or ())
 
-    def _renamed(self, declared: DeclaredTable, facts: Facts) -> Iterator[TableName]:
+    def _renamed(self, declared: DeclaredTable, facts: Facts) -> Iterator[tuple[TableName, DropTrace]]:
         """The names that an apply has given, one after another, to the table that had this one."""
         session, format_, seen = self._session, declared.format, {declared.name}
         name = session.settle(format_, declared.name, None, facts, lambda: facts[EarlierDrop()]).renamed_to
         while name and name not in seen:
-            yield name
+            trace = session.backend(format_).answer(name, None, EarlierDrop())
+            yield name, trace
             seen.add(name)
-            name = session.backend(format_).answer(name, None, EarlierDrop()).renamed_to
+            name = trace.renamed_to
 
     def _tables(self) -> dict[str, list[tuple[TableName, Format]]] | None:
         """By their names in lower case. None if the catalog cannot be listed."""

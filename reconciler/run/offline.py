@@ -31,6 +31,7 @@ _NOTHING_UNUSUAL: dict[type, object] = {
     questions.CatalogLimits: questions.Limits(),
     questions.EarlierDrop: DropTrace(),
     questions.HoldsFiles: False,
+    questions.TakenFolder: None,
     questions.PastNames: {},
     questions.BytesBySpec: {},
     questions.EqualityDeleteKeys: frozenset(),

@@ -16,7 +16,6 @@ from reconciler.model.table import Declaration, DeclaredDrop, DeclaredTable, Liv
 from reconciler.plan import maintenance
 from reconciler.plan.definition.hazards import definition_hazards
 from reconciler.plan.definition.rule import plan_definition
-from reconciler.plan.definition.twins import lookalike_blocks
 from reconciler.plan.drop import plan_drop
 from reconciler.plan.facts import Facts
 from reconciler.plan.findings import Block, Findings
@@ -198,7 +197,7 @@ class _Planner:
         if live is None:
             return Findings().add(*stopped(declaration, "the catalog has no such table"))
         policy, findings = self._settle(declaration, live, facts, partial(permitted_policy, declaration, live, facts))
-        self._maintain(live, self._situation(live, policy, facts), findings)
+        self._maintain(declaration, live, self._situation(live, policy, facts), findings)
         return findings
 
     def _out_of_date(self, declaration: Declaration, live: LiveTable | None, findings: Findings) -> list[Block]:
@@ -211,28 +210,34 @@ class _Planner:
         change, findings = self._settle(declared, live, facts, partial(plan_definition, declared, live, facts))
         blocks = self._out_of_date(declared, live, findings)
         if change and live is None:
-            blocks += lookalike_blocks(declared, self.lookalikes.of(declared, facts))
+            twins = self.lookalikes.review(declared, facts)
+            blocks += twins.blocked
+            findings.add(*twins.hazards)
         if blocks:
             change, findings = None, Findings(blocked=blocks)
         if change is None:
             if live is not None and self.only is None:
-                self._maintain(live, self._situation(live, Policy(), facts), findings)
+                self._maintain(declared, live, self._situation(live, Policy(), facts), findings)
             return findings, None
         situation = replace(self._situation(change.result, declared.policy, facts), pending=change.steps)
         hazards = partial(definition_hazards, declared, live, change, situation)
         findings.add(*self._settle(declared, live, facts, lambda: list(hazards())))
         if live is not None and self.only is None:
-            self._maintain(live, situation, findings)
+            self._maintain(declared, live, situation, findings)
         findings.add(*maintenance.inherited_deletions(declared, findings.steps))
         return findings, change.result.record if change.steps else None
 
-    def _maintain(self, live: LiveTable, situation: Situation, findings: Findings) -> None:
+    def _maintain(self, declaration: Declaration, live: LiveTable, situation: Situation, findings: Findings) -> None:
         for request in maintenance.requests(live, situation.policy, self.now):
             if maintenance.deletes(request, live.format) and maintenance.casts_doubt(findings.blocked):
                 continue
             rule = partial(maintenance.review, request, replace(situation, pending=tuple(findings.steps)))
             try:
-                findings.extend(self.session.settle(live.format, live.name, live, situation.facts, rule))
+                found = self.session.settle(live.format, live.name, live, situation.facts, rule)
+                if self.checkout and found.steps and maintenance.deletes(request, live.format):
+                    block = self.checkout.maintenance_block(declaration, live, request)
+                    found = Findings().add(block) if block else found
+                findings.extend(found)
             except (ReconcileError, OSError) as error:
                 findings.add(Block("maintenance-failed", f"cannot {request.label}: {explain(error)}"))
 

@@ -160,7 +160,6 @@ def test_uncommitted_edits_apply_and_their_bare_commit_does_not_undo_them(full, 
 def test_files_with_no_git_apply_and_the_last_commit_does_not_undo_them(full, local):
     commit = full.deploy(retention=keep("60d"))
     (full.root / ".git").rename(full.root / "elsewhere")
-    local.create(retention=keep("30d"))
     local.create(retention=keep("120d"))
     (full.root / "elsewhere").rename(full.root / ".git")
     assert full.blocks(commit) == ["older-checkout"]
@@ -230,3 +229,38 @@ def test_many_uncommitted_files_are_not_each_compared_with_every_table(full, loc
     shapes, calls = checkout.shapes, []
     monkeypatch.setattr(checkout, "shapes", lambda *files: calls.append(files) or shapes(*files))
     assert len(local.lake.plan().kinds) == 31 and len(calls) <= 31
+
+
+def test_files_with_no_git_lose_nothing_until_they_name_their_commit(full, local, monkeypatch):
+    old = full.deploy(retention=keep("30d"))
+    full.deploy(retention=keep("120d"))
+    fill(local)
+    files = full.checkout(old)
+    shutil.rmtree(files.root / ".git")
+    assert "GITHUB_SHA" in files.run("apply", "--yes").text and local.ids() == ALL
+
+    monkeypatch.setenv("GITHUB_SHA", full.commit(retention=keep("30d")))
+    files.apply()
+    assert local.ids() == RECENT
+
+
+@pytest.mark.parametrize("only", [(), ("--only", "maintenance")])
+@pytest.mark.parametrize(
+    ("later", "rows"),
+    [
+        ({"retention": keep("120d")}, ALL),
+        ({"retention": None}, ALL),
+        ({"columns": None, "retention": None, "drop": "keep_data"}, ALL),
+        ({"retention": keep("20d"), "comment": "keeps less"}, RECENT),
+    ],
+)
+def test_maintenance_keeps_what_a_later_commit_keeps_before_it_is_applied(full, local, later, rows, only):
+    old = full.deploy(retention=keep("30d"))
+    fill(local)
+    full.commit(**later)
+    clone = full.checkout(old)
+    git(clone.root, "branch", "--force", "main", "FETCH_HEAD")
+
+    outcome = clone.run("apply", "--yes", *only)
+
+    assert local.ids() == rows and ("[older-checkout]" in outcome.text) == (rows == ALL)

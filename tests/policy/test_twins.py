@@ -178,3 +178,35 @@ def test_reverting_a_hive_tables_rename_is_blocked(hive):
     hive.forget("u")
     hive.file(columns=ID_AND_DAY)
     assert hive.plan().blocked == ["table-has-another-name"]
+
+
+@pytest.mark.parametrize("renamed_by", ["another engine", "an apply that left no trace in the namespace"])
+def test_a_managed_table_is_recognised_in_the_folder_of_its_former_name(lake, renamed_by):
+    applied(lake, PLAIN)
+    if renamed_by == "another engine":
+        lake.catalog.rename_table("db.t", "db.new")
+    else:
+        applied(lake, PLAIN | {"table": "db.new", "renamed_from": "db.t"})
+        lake.catalog.update_namespace_properties("db", removals={"reconcile.renamed.t"})
+    lake.declare(PLAIN)
+
+    lake.declare(PLAIN | way_out(lake.plan(), "table-has-another-name"))
+
+    assert (lake.plan().kinds, lake.plan().hazards) == (["create_table"], [])
+
+
+def test_a_plan_says_when_a_new_tables_default_folder_holds_a_table(lake):
+    applied(lake, PLAIN)
+    folder = lake.table("db.t").location()
+    lake.catalog.drop_table("db.t")
+
+    plan = lake.plan()
+
+    assert (plan.kinds, plan.hazards, folder in plan.text) == (["create_table"], ["folder-holds-a-table"], True)
+
+
+def test_a_table_that_was_renamed_and_then_dropped_is_not_made_again_under_its_first_name(lake):
+    applied(lake, PLAIN, PLAIN | {"table": "db.new", "renamed_from": "db.t"}, {"table": "db.new", "drop": "with_data"})
+    lake.declare(PLAIN)
+
+    applied(lake, PLAIN | way_out(lake.plan(), "table-was-dropped"))

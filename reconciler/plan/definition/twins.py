@@ -4,14 +4,15 @@ The way out is `start_empty`. It holds the identity of that other table or colum
 cover a later drop.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from reconciler.model.names import ColumnPath, show_path, show_table
+from reconciler.model.drop_trace import DropTrace
+from reconciler.model.names import ColumnPath, TableName, show_path, show_table
 from reconciler.model.properties import NAME_MAPPING
 from reconciler.model.table import DeclaredTable, LiveTable
 from reconciler.model.types import Field, walk
 from reconciler.plan.facts import Facts
-from reconciler.plan.findings import Block
+from reconciler.plan.findings import Block, Hazard
 from reconciler.plan.questions import EarlierDrop, HoldsFiles, PastNames
 
 
@@ -60,6 +61,26 @@ def lookalike_blocks(declared: DeclaredTable, others: Iterable[LiveTable]) -> It
             yield Block("table-has-another-name", message, declared.source.line_of("table"))
 
 
+def renamed_and_dropped_blocks(declared: DeclaredTable, later_name: TableName, trace: DropTrace) -> Iterator[Block]:
+    """For a table that is about to be created. `trace` is that of a name to which an apply renamed its predecessor."""
+    if trace.dropped and trace.dropped not in declared.start_empty:
+        message = (
+            f"the table of this name was renamed to {show_table(later_name)} and then dropped. Declaring it again "
+            f"would create an empty one, not bring its rows back. {_start_empty(declared, trace.dropped)}"
+        )
+        yield Block("table-was-dropped", message)
+
+
+def folder_holds_a_table(folder: str, tables: Sequence[LiveTable]) -> Hazard:
+    """`tables` are those of this catalog that live in the new table's default folder."""
+    if tables:
+        name = show_table(tables[0].name)
+        whose = f"the table {name}. If you mean that table, add `renamed_from: {name}`"
+    else:
+        whose = "a table that this catalog does not have. If you mean that table, check the catalog or register it"
+    return Hazard("folder-holds-a-table", f"the table is created empty, though its usual folder {folder} holds {whose}")
+
+
 def _start_empty(declared: DeclaredTable, identity: str) -> str:
     value = f"[{', '.join((*declared.start_empty, identity))}]" if declared.start_empty else identity
     return f"If you do want a new, empty table, add:\n  start_empty: {value}"
@@ -75,16 +96,20 @@ def dropped_column_blocks(
         return  # it is blocked as `name-in-mapping`, from which `start_empty` is no way out
     wanted = (parent_id, column.name.casefold())
     former = {
-        id_ for (parent, name), ids in facts[PastNames()].items() if (parent, name.casefold()) == wanted for id_ in ids
+        id_: name
+        for (parent, name), ids in facts[PastNames()].items()
+        if (parent, name.casefold()) == wanted
+        for id_ in ids
     }
     recorded = live.record.former_columns if live.record else ()
-    former |= {each.id for each in recorded if (each.parent_id, each.name.casefold()) == wanted}
+    former |= {each.id: each.name for each in recorded if (each.parent_id, each.name.casefold()) == wanted}
     # A name mapping may list a name that belongs to no field, which has the id -1 here.
-    dropped = former - {-1} - {each.id for _, each in walk(live.definition.columns)}
+    dropped = former.keys() - {-1} - {each.id for _, each in walk(live.definition.columns)}
     if dropped and column.start_empty != max(dropped):
+        old = show_path((*path[:-1], former[max(dropped)]))
         inline = " (write its struct out with `fields`, if it is spelled inside a type)" if len(path) > 1 else ""
         message = (
-            f"a column {show_path(path)} was dropped from this table, and declaring it again would add a column of "
+            f"a column {old} was dropped from this table, and declaring it again would add a column of "
             "NULLs, not bring its values back. They can still be read from the snapshots before the drop, while those "
             f"are kept. If you do want a new, empty column, give it{inline}:\n  start_empty: {max(dropped)}"
         )

@@ -28,6 +28,7 @@ from reconciler.iceberg.retention.history import ENGINE, timeline
 from reconciler.model.files import Content, DataFile, Inventory, NewFile
 from reconciler.model.history import Stamp
 from reconciler.model.properties import metadata_folder, wap_enabled
+from reconciler.model.record import require_same_policy
 from reconciler.plan.deletes import DeleteIndex, dangling, place
 from reconciler.storage.deletion import Ownership, delete_files
 
@@ -54,8 +55,11 @@ def commit_rewrite(catalog: Catalog, table: Table, rewrite: Rewrite, stamp: Stam
     """`Conflict` if the rewrite no longer holds. The caller deletes `added` after any error but `UnknownOutcome`."""
     producer = _Producer(catalog, table, rewrite)
     require_stored(catalog.storage(table), {new.path: new.size for new in rewrite.added})
+    # Writing the files may have taken long, and a REST catalog would not tell us of a new branch or a new policy.
+    current = reload(catalog, table) if rewrite.added else table
+    require_same_policy(table.properties, current.properties)
     try:
-        committed = commit(catalog, table, producer.build, stamp, steps)
+        committed = commit(catalog, current, producer.build, stamp, steps)
     except UnknownOutcome:
         raise
     except Exception:

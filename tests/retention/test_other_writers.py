@@ -7,6 +7,7 @@ import pytest
 from pyiceberg.table.snapshots import ancestors_of
 
 from reconciler.iceberg.catalog import Catalog
+from reconciler.iceberg.rewrite.task import Task
 from tests.retention.scene import WEEK, days_ago, instant
 
 SNAPSHOTS, FILES = {"snapshots": "7d"}, {"min_files": 2}
@@ -62,6 +63,24 @@ def test_an_audit_that_begins_during_a_compaction_is_not_stranded(local, before_
     local.apply()
     assert can_fast_forward(local)
     local.assert_no_garbage()
+
+
+@pytest.mark.jvm
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_audit_that_begins_while_files_are_rewritten_is_seen_through_a_rest_catalog(stage, monkeypatch, version):
+    scene = stage("rest")
+    scene.create(files=FILES, format_version=version)
+    head, run = [scene.append(id_) for id_ in range(3)][-1], Task.run
+
+    def run_beside_an_audit(task):
+        scene.point("audit", head)
+        scene.append(10, branch="audit")
+        run(task)
+
+    monkeypatch.setattr(Task, "run", run_beside_an_audit)
+    scene.lake.run("apply", "--yes")
+
+    assert can_fast_forward(scene) and len(scene.files("data")) == 4
 
 
 @pytest.mark.parametrize("properties", [WAP, {}])

@@ -1,8 +1,10 @@
 """Compacts a table through Spark, until the next plan has nothing left to ask."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Operation, ancestors_of
 
 from reconciler.errors import ReconcileError
 from reconciler.iceberg.catalog import Catalog
@@ -17,7 +19,7 @@ from reconciler.job import Budget, Job
 from reconciler.model.files import Inventory
 from reconciler.model.names import show_table
 from reconciler.model.project import Environment
-from reconciler.model.units import count, show_size
+from reconciler.model.units import count, show_size, some
 from reconciler.plan.compaction.rationing import files_within, spark_may_rewrite
 from reconciler.plan.compaction.selection import Selection, select
 from reconciler.plan.compaction.wording import put_off
@@ -84,7 +86,17 @@ def _require_output_stored(catalog: Catalog, table: Table, before: Inventory, no
     old = {file.path for file in before.data}
     if problem := find_unstored(catalog.storage(table), {f.path: f.size for f in now.data if f.path not in old}):
         way_back = f"Roll the table back to snapshot {before.snapshot_id}, which has the original files"
+        if others := _row_changes_since(table, before.snapshot_id):
+            way_back += f". That also undoes the snapshots that other writers have committed since ({some(others)})"
+            way_back += ", so their changes must be made again"
         raise hold_files(catalog, table, job.stamp, f"after Spark's commit, {problem}. {way_back}")
+
+
+def _row_changes_since(table: Table, snapshot_id: int | None) -> list[str]:
+    """The ids of main's later snapshots that are not mere rewrites."""
+    line = ancestors_of(table.current_snapshot(), table.metadata)
+    later = takewhile(lambda each: each.snapshot_id != snapshot_id, line)
+    return [str(each.snapshot_id) for each in later if not each.summary or each.summary.operation != Operation.REPLACE]
 
 
 def _take_budget(budget: Budget, step: Compact, work: Selection) -> int | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import fastavro
 import pytest
 
+from reconciler.iceberg import spark_rewrite
 from reconciler.storage.local import LocalStore
 from tests.retention.scene import WEEK, instant
 from tests.services.proxy import PASS
@@ -17,15 +18,15 @@ def on_disk(location):
     return Path(location.removeprefix("file://"))
 
 
-def keep_first_manifests(snapshot, number):
-    """Return a function that restores the list."""
-    path = on_disk(snapshot.manifest_list)
+def edit_avro(location, edit):
+    """Return a function that restores the file."""
+    path = on_disk(location)
     whole = path.read_bytes()
     with path.open("rb") as stream:
         reader = fastavro.reader(stream)
         rows = list(reader)
     with path.open("wb") as stream:
-        fastavro.writer(stream, reader.writer_schema, rows[:number])
+        fastavro.writer(stream, reader.writer_schema, edit(rows))
     return lambda: path.write_bytes(whole)
 
 
@@ -39,7 +40,7 @@ def test_a_list_that_has_lost_manifests_costs_no_file(local, history, work):
         local.replace_rows(9)
     if history == "expired":
         local.table.maintenance.expire_snapshots().by_ids(ids[:-1]).commit()
-    restore = keep_first_manifests(local.table.snapshot_by_id(ids[-1]), 2)
+    restore = edit_avro(local.table.snapshot_by_id(ids[-1]).manifest_list, lambda rows: rows[:2])
     if history == "built on":
         local.append(4)
     needed = {file for file in local.files() if file.endswith((".parquet", "-m0.avro"))}
@@ -52,6 +53,23 @@ def test_a_list_that_has_lost_manifests_costs_no_file(local, history, work):
     assert has_no_work or (outcome.status == 1 and "looks cut short" in outcome.text)
     restore()
     assert needed <= local.files() and local.ids(ids[-1]) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("stated_length", [None, 1], ids=["true", "understated"])
+def test_a_manifest_that_has_lost_entries_costs_no_file(local, stated_length):
+    local.create(partition_by=["id"])
+    local.append(1, 2, 3)
+    snapshot, needed = local.table.current_snapshot(), local.data_files()
+    (manifest,) = snapshot.manifests(local.table.io)
+    edit_avro(manifest.manifest_path, lambda rows: rows[:1])
+    if stated_length:
+        edit_avro(snapshot.manifest_list, lambda rows: [row | {"manifest_length": stated_length} for row in rows])
+    local.declare(retention={"orphan_files": "3d"})
+    local.now = instant() + WEEK
+
+    outcome = local.lake.run("apply", "--yes")
+
+    assert outcome.status == 1 and "cut short" in " ".join(outcome.text.split()) and needed <= local.files()
 
 
 @pytest.mark.parametrize("totals", ["absent", "too high", "too low", "never subtracted"])
@@ -106,6 +124,54 @@ def test_a_file_that_was_stored_in_part_is_not_committed(local, monkeypatch):
     outcome = local.lake.run("compact", "db.t", "--yes")
 
     assert outcome.status == 1 and "bytes of the new file" in outcome.text and local.files() == before
+
+
+@pytest.fixture
+def spark_commits(local, monkeypatch):
+    """`spark_commits(then)` compacts with a stand-in for Spark, and calls `then` after the stand-in's commit."""
+    local.lake.configure(spark={"master": "local[1]"})
+    local.create()
+    for id_ in range(3):
+        local.append(id_)
+
+    def compact(then):
+        def rewrite(*_):
+            assert local.lake.run("compact", "db.t", "--yes", "--engine", "local").status == 0
+            then()
+            return True
+
+        monkeypatch.setattr(spark_rewrite, "require_same_table", lambda *_: None)
+        monkeypatch.setattr(spark_rewrite, "rewrite_data_files", rewrite)
+        return local.lake.run("compact", "db.t", "--yes", "--engine", "spark")
+
+    return compact
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"PAR1")], ids=["lost", "cut"])
+def test_the_old_files_are_held_if_the_store_did_not_keep_sparks_output(local, spark_commits, damage):
+    before, originals = local.snapshots()[-1], local.data_files()
+
+    outcome = spark_commits(lambda: damage(on_disk(*local.data_files())))
+
+    assert outcome.status == 1 and f"back to snapshot {before}" in " ".join(outcome.text.split())
+    local.declare(retention=EVERYTHING["retention"])
+    local.now = instant() + WEEK
+    assert local.lake.run("apply", "--yes").status == 1
+    assert originals <= local.files() and local.ids(before) == [0, 1, 2]
+
+
+def test_the_advice_to_roll_back_names_what_other_writers_would_lose(local, spark_commits):
+    appended = []
+
+    def lose_the_output_and_append():
+        on_disk(*local.data_files()).unlink()
+        appended.append(local.append(3))
+
+    outcome = spark_commits(lose_the_output_and_append)
+
+    assert outcome.status == 1 and f"other writers have committed since ({appended[0]})" in " ".join(
+        outcome.text.split()
+    )
 
 
 @pytest.mark.jvm

@@ -127,7 +127,8 @@ def run_folders(storage: Storage, live: LiveTable) -> list[str]:
     for root in work_roots(live.definition.location or ""):
         with contextlib.suppress(PermissionError):
             found += [folder for folder in storage.list_folder(root)[1] if RUN_FOLDER.fullmatch(folder)]
-    return list({base_name(folder): folder for folder in reversed(found)}.values())
+    # A listed folder overrides the flag, which is out of date if a rename has moved the folder along with the table's.
+    return list({base_name(folder): folder for folder in found}.values())
 
 
 def delete_work_folders(storage: Storage, table: str, live: LiveTable | None) -> None:

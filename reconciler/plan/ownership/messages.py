@@ -76,7 +76,7 @@ def not_owned(location: str, origin: Origin, consequence: str) -> Block:
         "files-not-owned",
         f"the table's files may be another catalog's, so {consequence}. {why}. If this is a copy that was "
         "registered here, leave deleting to the original. If the folder is this table's alone, list this environment "
-        f"in the table's file:\n  owns_files: [{origin.environment}]",
+        f"in the table's file, and run a full apply:\n  owns_files: [{origin.environment}]",
     )
 
 

@@ -123,5 +123,6 @@ def _remove_folders(storage: Storage, folder: str, table: str) -> None:
     while not locations.contains(folder, table):
         remove_empty_folders(storage, folder)
         folder = folder.rpartition("/")[0]
-        if not locations.contains(table, folder) or any(storage.list_folder(folder)):
+        is_below_table = locations.contains(table, folder) and not locations.contains(folder, table)
+        if not is_below_table or any(storage.list_folder(folder)):
             return

@@ -199,7 +199,7 @@ class Swap:
             raise UnknownOutcome(
                 f"files of {self._journal.label} were deleted while its compaction was open, by an overwrite or by "
                 f"hand. Nothing more was deleted, and its queries fail until you decide. In {self._folder}, the new "
-                f"files are part-z*-{self._journal.id}-*, and the old ones {hidden_name(self._journal, 'old')}-*. If "
+                f"files are *part-z*-{self._journal.id}-*, and the old ones {hidden_name(self._journal, 'old')}-*. If "
                 "it was an overwrite, delete the new files. If it was not, keep them, or if some are missing, replace "
                 f"them with the old ones under visible names. Then delete {self._journal.fence}, and run "
                 "`reconcile finish`"

@@ -5,7 +5,6 @@ Properties travel with a table that is registered in a second catalog, so the co
 
 import contextlib
 import hashlib
-import json
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -16,6 +15,7 @@ from reconciler.iceberg.catalog import Catalog
 from reconciler.model.names import TableName, show_table
 from reconciler.model.record import PREFIX, compact_json, read_record
 from reconciler.plan.ownership.questions import Origin
+from reconciler.stored.properties import StoredCatalog
 
 ORIGIN = PREFIX + "origin"
 """A hash of the catalog and the name under which we created a table."""
@@ -49,9 +49,13 @@ def catalog_property(catalog: Catalog, name: TableName, properties: Mapping[str,
                 catalog.update_namespace(name[:-1], {mark: "true"}, set())
         catalog.marked_namespaces.add(name[:-1])
     created = _was_created_here(catalog, name, properties)
-    stored = {"version": 1, "id": catalog.fingerprint, "environment": catalog.environment_name, "created": created}
-    stored["warehouse"] = _warehouse_hash(catalog)
-    return {CATALOG: compact_json(stored)}
+    stored = StoredCatalog(
+        id=catalog.fingerprint,
+        environment=catalog.environment_name,
+        created=created,
+        warehouse=_warehouse_hash(catalog),
+    )
+    return {CATALOG: compact_json(stored.model_dump())}
 
 
 def table_origin(catalog: Catalog, table: Table) -> Origin:
@@ -59,16 +63,15 @@ def table_origin(catalog: Catalog, table: Table) -> Origin:
     if CATALOG not in table.properties:
         return Origin(here, created_here=_was_created_here(catalog, name, table.properties))
     try:
-        stored = json.loads(table.properties[CATALOG])
-        fingerprint, environment, created = stored["id"], stored["environment"], stored["created"]
-    except (ValueError, KeyError, TypeError) as error:
+        stored = StoredCatalog.model_validate_json(table.properties[CATALOG])
+    except ValueError as error:
         raise ReconcileError(f"the table property {CATALOG} is damaged: unset it") from error
     # A restored dump of a catalog has its namespaces' marks too, but another environment or another warehouse.
-    has_moved = environment == here and stored.get("warehouse") == _warehouse_hash(catalog)
-    may_be_here = has_moved or fingerprint == catalog.fingerprint_in(environment)
-    if fingerprint == catalog.fingerprint or (may_be_here and _has_mark(catalog, fingerprint)):
-        return Origin(here, created_here=created)
-    return Origin(here, other_catalog=environment)
+    has_moved = stored.environment == here and stored.warehouse == _warehouse_hash(catalog)
+    may_be_here = has_moved or stored.id == catalog.fingerprint_in(stored.environment)
+    if stored.id == catalog.fingerprint or (may_be_here and _has_mark(catalog, stored.id)):
+        return Origin(here, created_here=stored.created)
+    return Origin(here, other_catalog=stored.environment)
 
 
 @lru_cache(maxsize=8)

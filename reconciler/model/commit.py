@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+from reconciler.stored.keys import stored_keys
+
 ID_LENGTH = 12
 """Commit ids are cut to this many characters, so that a record can list many."""
 MOST_EARLIER = 40
 
 
+@stored_keys("id time edited earlier")
 @dataclass(frozen=True, slots=True)
 class Commit:
     id: str

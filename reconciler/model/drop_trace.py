@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import count, takewhile
 
 from reconciler.errors import ReconcileError
@@ -11,6 +11,7 @@ from reconciler.model.names import TableName
 from reconciler.model.properties import in_parts
 from reconciler.model.record import PREFIX, compact_json
 from reconciler.model.table import Format
+from reconciler.stored.properties import StoredDropIntent
 
 Edit = tuple[dict[str, str], set[str]]
 """The namespace properties to set, and those to remove."""
@@ -60,7 +61,14 @@ def _intent_keys(properties: Mapping[str, str], table: str) -> set[str]:
 
 def begin(properties: Mapping[str, str], table: str, intent: Intent, folders: tuple[str, ...] = ()) -> Edit:
     """Before the entry is dropped. `folders` are for a table whose entry alone says where its files are."""
-    updates = {intent_key(table): compact_json({"version": _VERSION, **asdict(intent)})}
+    stored = StoredDropIntent(
+        version=_VERSION,
+        identity=intent.identity,
+        with_data=intent.with_data,
+        location=intent.location,
+        metadata_location=intent.metadata_location,
+    )
+    updates = {intent_key(table): compact_json(stored.model_dump())}
     if folders and folders != (intent.location,):
         updates |= {f"{intent_key(table)}.{n}": part for n, part in enumerate(in_parts(compact_json(folders)))}
     return updates, _intent_keys(properties, table) - updates.keys()
@@ -89,11 +97,12 @@ def read_trace(properties: Mapping[str, str], table: str, format_: Format) -> Dr
     """Both formats may share a namespace, and neither can finish the other's drop."""
     intent = None
     if text := properties.get(intent_key(table)):
-        stored = json.loads(text)
-        if stored.pop("version") > _VERSION:
+        parsed = json.loads(text)
+        if parsed["version"] > _VERSION:
             raise ReconcileError("a newer release of reconcile began to drop this table: upgrade reconcile")
-        if format_ == ("iceberg" if stored.get("metadata_location") else "hive"):
-            intent = Intent(**stored)
+        stored = StoredDropIntent.model_validate(parsed)
+        if format_ == ("iceberg" if stored.metadata_location else "hive"):
+            intent = Intent(stored.identity, stored.with_data, stored.location, stored.metadata_location)
     renamed = properties.get(_key("renamed", table))
     return DropTrace(
         intent, properties.get(dropped_key(table)) or None, tuple(json.loads(renamed)) if renamed else None

@@ -6,14 +6,12 @@ to undo, not even when it commits from a stale copy of the properties.
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from functools import cache
+from dataclasses import dataclass, replace
 from typing import Literal
-
-from pydantic import TypeAdapter
 
 from reconciler.model.properties import MAX_PROPERTY_LENGTH
 from reconciler.model.record import PREFIX, compact_json
+from reconciler.stored.properties import StoredHistoryEntry
 
 Kind = Literal["definition", "rows", "maintenance"]
 
@@ -62,6 +60,33 @@ class Entry:
     def kind(self) -> Kind:
         return _kind_of(self.steps)
 
+    def to_stored(self) -> StoredHistoryEntry:
+        return StoredHistoryEntry(
+            run=self.run,
+            time=self.time,
+            git_commit=self.git_commit,
+            metadata_location=self.metadata_location,
+            snapshot_id=self.snapshot_id,
+            steps=list(self.steps),
+            more_steps=self.more_steps,
+            last_commit=self.last_commit,
+            sequence=self.sequence,
+        )
+
+    @classmethod
+    def from_stored(cls, stored: StoredHistoryEntry) -> "Entry":
+        return cls(
+            run=stored.run,
+            time=stored.time,
+            git_commit=stored.git_commit,
+            metadata_location=stored.metadata_location,
+            snapshot_id=stored.snapshot_id,
+            steps=stored.steps,
+            more_steps=stored.more_steps,
+            last_commit=stored.last_commit,
+            sequence=stored.sequence,
+        )
+
 
 def _kind_of(steps: Sequence[str]) -> Kind:
     if not all(step.startswith(_MAINTENANCE) for step in steps):
@@ -73,16 +98,11 @@ def _order(entry: Entry) -> tuple[int, str]:
     return entry.sequence, entry.time
 
 
-@cache
-def _adapter() -> TypeAdapter[Entry]:
-    return TypeAdapter(Entry)
-
-
 def _stored_entries(properties: Mapping[str, str]) -> dict[str, Entry]:
     entries = {}
     for key in (key for slots in _SLOTS.values() for key in slots if key in properties):
         with suppress(ValueError):  # a damaged slot is a free one
-            entries[key] = _adapter().validate_json(properties[key])
+            entries[key] = Entry.from_stored(StoredHistoryEntry.model_validate_json(properties[key]))
     return entries
 
 
@@ -114,9 +134,9 @@ def history_property(
         if step in entry.steps:
             continue
         longer = replace(entry, steps=[*entry.steps, step])
-        fits = len(compact_json(asdict(longer))) < MAX_PROPERTY_LENGTH
+        fits = len(compact_json(longer.to_stored().model_dump())) < MAX_PROPERTY_LENGTH
         entry = longer if fits else replace(entry, more_steps=entry.more_steps + 1)
-    return {key: compact_json(asdict(entry))}
+    return {key: compact_json(entry.to_stored().model_dump())}
 
 
 def _slot_to_fill(slots: list[str], stored: Mapping[str, Entry]) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from reconciler.model.names import ColumnPath, show_name, show_path
 from reconciler.model.types import Primitive
+from reconciler.stored.keys import stored_keys
 
 TIMESTAMPS = frozenset({"timestamp", "timestamptz", "timestamp_ns", "timestamptz_ns"})
 _SOURCES = {
@@ -16,6 +17,7 @@ _SOURCES = {
 }
 
 
+@stored_keys("name width")
 @dataclass(frozen=True, slots=True)
 class Transform:
     name: str = "identity"
@@ -40,6 +42,7 @@ IDENTITY = Transform()
 VOID = Transform("void")
 
 
+@stored_keys("source transform name id source_id")
 @dataclass(frozen=True, slots=True)
 class PartitionField:
     source: ColumnPath
@@ -66,6 +69,7 @@ class PartitionField:
         return f"{self.expression} as {show_name(self.name or '')}" if named else self.expression
 
 
+@stored_keys("id fields")
 @dataclass(frozen=True, slots=True)
 class Spec:
     """One of the partitionings that a table has had."""
@@ -77,6 +81,7 @@ class Spec:
         return ", ".join(f.expression for f in self.fields if f.transform != VOID) or "unpartitioned"
 
 
+@stored_keys("source transform descending nulls_first")
 @dataclass(frozen=True, slots=True)
 class SortField:
     source: ColumnPath

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from reconciler.model.names import ColumnPath, show_path
 from reconciler.model.units import MIB, show_duration, show_size
+from reconciler.stored.keys import stored_keys
 
 DEFAULT_TARGET_SIZE = 128 * MIB
 TARGET_SIZE_PROPERTY = "write.target-file-size-bytes"
@@ -15,6 +16,7 @@ WAIVABLE = ("mass-expiry", "outside-partitions", "unverified-neighbours", "upser
 """The codes that `allow` may hold."""
 
 
+@stored_keys("target_size min_files rewrite_old_partitions")
 @dataclass(frozen=True, slots=True)
 class FilesPolicy:
     target_size: int | None = None
@@ -23,6 +25,7 @@ class FilesPolicy:
     rewrite_old_partitions: bool = False
 
 
+@stored_keys("column keep format")
 @dataclass(frozen=True, slots=True)
 class RowRetention:
     column: ColumnPath
@@ -31,6 +34,7 @@ class RowRetention:
     """How a string or integer column spells time: a pattern such as `yyyyMMdd`, or `epoch_seconds`, `epoch_millis`."""
 
 
+@stored_keys("files rows snapshots min_snapshots orphan_files allow owns_files")
 @dataclass(frozen=True, slots=True)
 class Policy:
     files: FilesPolicy | None = None

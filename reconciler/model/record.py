@@ -7,20 +7,18 @@ from functools import lru_cache
 from itertools import count, takewhile
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from reconciler.errors import Conflict, ReconcileError
 from reconciler.model.commit import Commit
 from reconciler.model.policy import Policy
 from reconciler.model.properties import in_parts
+from reconciler.stored.keys import from_stored, to_stored
+from reconciler.stored.properties import StoredFormerColumn, StoredPast, StoredState
 
 PREFIX = "reconcile."
 """Every property of ours starts with this."""
 
 _STATE = PREFIX + "state."
 _PAST = PREFIX + "history-of-state."
-_PAST_FIELDS = ("former_columns", "revision", "commit")
-"""Stored apart, so that the state is the same text however the table came to match its file."""
 _VERSION = 2
 
 HOLD = PREFIX + "hold"
@@ -57,20 +55,26 @@ class Record:
     """The newest commit that has changed the table."""
 
 
-@lru_cache(maxsize=1)
-def _adapter() -> TypeAdapter[Record]:
-    return TypeAdapter(Record)
-
-
 def compact_json(value: Any) -> str:
     """ASCII only, so that a length in characters is also one in bytes."""
     return json.dumps(value, separators=(",", ":"))
 
 
 def record_properties(record: Record) -> dict[str, str]:
-    state = {"version": _VERSION, **_adapter().dump_python(record, mode="json")}
-    past = {key: state.pop(key) for key in _PAST_FIELDS}
-    texts = {_STATE: compact_json(state), _PAST: compact_json(past)}
+    state = StoredState(
+        version=_VERSION,
+        properties=record.properties,
+        policy=to_stored(record.policy),
+        dropped_columns=record.dropped_columns,
+        table=record.table,
+        retention_column_id=record.retention_column_id,
+    )
+    past = StoredPast(
+        former_columns=[StoredFormerColumn(parent_id=c.parent_id, name=c.name, id=c.id) for c in record.former_columns],
+        revision=record.revision,
+        commit=to_stored(record.commit) if record.commit else None,
+    )
+    texts = {_STATE: compact_json(state.model_dump()), _PAST: compact_json(past.model_dump())}
     return {f"{key}{number}": part for key, text in texts.items() for number, part in enumerate(in_parts(text))}
 
 
@@ -94,10 +98,23 @@ def _parse(state: str, past: str) -> Record:
         stored, _ = decode(state)
         if stored["version"] > _VERSION:
             raise ReconcileError("a newer release of reconcile manages this table: upgrade reconcile")
-        return _adapter().validate_python(stored | decode(past)[0])
+        return _from_stored(StoredState.model_validate(stored), StoredPast.model_validate(decode(past)[0]))
     except (ValueError, KeyError, TypeError) as error:
         message = f"the {_STATE}* or {_PAST}* properties are damaged: unset them, and adopt the table again"
         raise ReconcileError(message) from error
+
+
+def _from_stored(state: StoredState, past: StoredPast) -> Record:
+    return Record(
+        properties=state.properties,
+        policy=from_stored(Policy, state.policy),
+        dropped_columns=state.dropped_columns,
+        table=state.table,
+        retention_column_id=state.retention_column_id,
+        former_columns=tuple(FormerColumn(each.parent_id, each.name, each.id) for each in past.former_columns),
+        revision=past.revision,
+        commit=None if past.commit is None else from_stored(Commit, past.commit),
+    )
 
 
 def same_policy(before: Mapping[str, str], after: Mapping[str, str]) -> bool:

@@ -10,10 +10,12 @@ from reconciler.model.policy import Policy
 from reconciler.model.properties import gc_enabled
 from reconciler.model.record import Record
 from reconciler.model.types import Field
+from reconciler.stored.keys import stored_keys
 
 Format = Literal["iceberg", "hive"]
 
 
+@stored_keys("columns comment identifier partition_by sort_by properties location format_version stored_as external")
 @dataclass(frozen=True, slots=True)
 class Definition:
     columns: tuple[Field, ...] = ()
@@ -31,6 +33,7 @@ class Definition:
     """Hive only. None in a declaration that does not say."""
 
 
+@stored_keys("file line key_lines inherited commit")
 @dataclass(frozen=True, slots=True)
 class Source:
     """Where a declaration stands."""
@@ -50,6 +53,7 @@ class Source:
         return self.key_lines.get(key, 0)
 
 
+@stored_keys("names id")
 @dataclass(frozen=True, slots=True)
 class DroppedColumn:
     names: tuple[str, ...]
@@ -57,6 +61,10 @@ class DroppedColumn:
     id: int | None = None
 
 
+@stored_keys(
+    "name definition format policy renamed_from dropped_columns keep_extra_columns foreign_definition start_empty "
+    "source"
+)
 @dataclass(frozen=True, slots=True)
 class DeclaredTable:
     name: TableName
@@ -73,6 +81,7 @@ class DeclaredTable:
     source: Source = field(default_factory=Source, compare=False)
 
 
+@stored_keys("name with_data format drop_id allow source owns_files")
 @dataclass(frozen=True, slots=True)
 class DeclaredDrop:
     name: TableName

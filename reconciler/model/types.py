@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from reconciler.model.names import ColumnPath, show_name
+from reconciler.stored.keys import stored_keys
 
 
+@stored_keys("name")
 @dataclass(frozen=True, slots=True)
 class Primitive:
     name: str
@@ -27,6 +29,7 @@ class Primitive:
         return self.name
 
 
+@stored_keys("fields")
 @dataclass(frozen=True, slots=True)
 class Struct:
     fields: tuple[Field, ...]
@@ -35,6 +38,7 @@ class Struct:
         return f"struct<{', '.join(f'{show_name(f.name)}:{_inner(f)}' for f in self.fields)}>"
 
 
+@stored_keys("element")
 @dataclass(frozen=True, slots=True)
 class ListOf:
     element: Field
@@ -44,6 +48,7 @@ class ListOf:
         return f"list<{_inner(self.element)}>"
 
 
+@stored_keys("key value")
 @dataclass(frozen=True, slots=True)
 class MapOf:
     key: Field
@@ -58,6 +63,7 @@ class MapOf:
 Type = Primitive | Struct | ListOf | MapOf
 
 
+@stored_keys("name type required comment id renamed_from line start_empty")
 @dataclass(frozen=True, slots=True)
 class Field:
     name: str

@@ -11,12 +11,14 @@ from reconciler.plan.compaction.sizing import OVERSIZED, SMALL, is_small, target
 from reconciler.plan.hive.questions import FENCE_NAME
 from reconciler.plan.result import TablePlan
 from reconciler.plan.retention.timeline import Timeline
+from reconciler.stored.keys import stored_keys
 
 _BOUNDS = (1 / 1024, 1 / 128, 1 / 16, 1 / 4, SMALL, OVERSIZED)
 """As shares of the target. Between the last two, compaction leaves a file alone."""
 ON_TARGET = len(_BOUNDS) - 1
 
 
+@stored_keys("min_bytes max_bytes files bytes")
 @dataclass(frozen=True, slots=True)
 class Bucket:
     min_bytes: int
@@ -26,6 +28,7 @@ class Bucket:
     bytes: int
 
 
+@stored_keys("spec_id partition_by current files bytes")
 @dataclass(frozen=True, slots=True)
 class SpecUse:
     spec_id: int
@@ -35,9 +38,13 @@ class SpecUse:
     bytes: int
 
 
+@stored_keys(
+    "files bytes rows partitions target_size small_files histogram specs position_delete_files "
+    "equality_delete_files snapshots oldest_snapshot_ms unfinished_compaction open_swaps"
+)
 @dataclass(frozen=True, slots=True)
 class Health:
-    """The names of its fields are those of `status --format json`."""
+    """Its stored keys are those of `status --format json`."""
 
     files: int
     bytes: int

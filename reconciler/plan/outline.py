@@ -1,13 +1,13 @@
 """Tells whether a table is still the one that a plan was made from, and if not, what changed.
 
-An outline is stored in saved plans: see docs/stored-formats.md.
+An outline is stored in saved plans and compared as text, so rewording a key or a value makes older plans stale.
 """
 
 from collections.abc import Iterator, Sequence
 
 from reconciler.model.names import ColumnPath, full_path, show_name, show_path
 from reconciler.model.table import Declaration, DeclaredTable, LiveTable
-from reconciler.model.types import Field, Primitive, children
+from reconciler.model.types import Field, ListOf, MapOf, Primitive, Struct, children
 from reconciler.model.units import listing, quote
 from reconciler.plan.definition.properties import managed_properties
 from reconciler.steps.base import Step
@@ -15,6 +15,7 @@ from reconciler.steps.table import RenameTable, UpdateRecord
 
 IDENTITY = "identity"
 _REVISION = "number of applied changes"
+_NESTED_TYPES = {Struct: "struct", ListOf: "list", MapOf: "map"}
 
 
 def outline(declaration: Declaration, live: LiveTable | None, *, maintenance_only: bool = False) -> dict[str, str]:
@@ -56,7 +57,7 @@ def _columns(
     for column in shown:
         path = (*parent, column.name)
         if not isinstance(column.type, Primitive):
-            kind = type(column.type).__name__.removesuffix("Of").lower()
+            kind = _NESTED_TYPES[type(column.type)]
             inner = None if declared is None else children(spoken[column.name].type) if column.name in spoken else ()
             yield from _columns(children(column.type), inner, dropped, path)
         else:

@@ -1,7 +1,6 @@
 """A table's past applies, as text and JSON."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 
 from reconciler.model.history import KEPT, Entry
 from reconciler.model.names import TableName, show_table
@@ -30,8 +29,6 @@ def history_lines(name: TableName, entries: Sequence[Entry]) -> Iterator[Line]:
 
 def history_json(name: TableName, entries: Sequence[Entry]) -> str:
     applies = [
-        {key: value for key, value in asdict(entry).items() if key not in ("last_commit", "sequence")}
-        | {"kind": entry.kind}
-        for entry in entries
+        entry.to_stored().model_dump(exclude={"last_commit", "sequence"}) | {"kind": entry.kind} for entry in entries
     ]
     return to_json({"format_version": FORMAT_VERSION, "table": show_table(name), "applies": applies})

@@ -2,10 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cache
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from reconciler.errors import ReconcileError
 from reconciler.model.names import show_table
@@ -14,18 +11,10 @@ from reconciler.plan.findings import Block, Hazard, Notice
 from reconciler.plan.result import Plan, TablePlan, TableResult
 from reconciler.steps import columns, compaction, hive, layout, retention, table  # noqa: F401  (they define the kinds)
 from reconciler.steps.base import Step
+from reconciler.stored.keys import from_stored, to_stored
+from reconciler.stored.plan import StoredNotice, StoredPlan, StoredStep, StoredTablePlan
 
 FORMAT_VERSION = 1
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def _dump(value: object) -> Any:
-    kind: type = type(value)
-    return _adapter(kind).dump_python(value, mode="json")
 
 
 def to_json(document: object) -> str:
@@ -34,7 +23,7 @@ def to_json(document: object) -> str:
 
 
 def render_json(plan: Plan, results: Sequence[TableResult] | None = None) -> str:
-    document = {
+    document: StoredPlan = {
         "format_version": FORMAT_VERSION,
         "environment": plan.environment,
         "catalog": plan.catalog,
@@ -50,19 +39,19 @@ def render_json(plan: Plan, results: Sequence[TableResult] | None = None) -> str
     ran = {result.name: result for result in results}
     attempted = (each for each in plan.tables if each.name in ran or each.blocked or each.error)
     outcomes = [_result(each, ran.get(each.name) or TableResult(each.name)) for each in attempted]
-    return to_json(document | {"results": outcomes})
+    return to_json({**document, "results": outcomes})
 
 
-def _notices(notices: Sequence[Notice]) -> list[dict[str, Any]]:
+def _notices(notices: Sequence[Notice]) -> list[StoredNotice]:
     return [{"code": each.code, "message": each.message, "line": each.line} for each in notices]
 
 
-def _table(plan: TablePlan) -> dict[str, Any]:
-    steps = [
-        {"kind": step.kind, "summary": step.summary, "destructive": step.destructive, "details": _dump(step)}
+def _table(plan: TablePlan) -> StoredTablePlan:
+    steps: list[StoredStep] = [
+        {"kind": step.kind, "summary": step.summary, "destructive": step.destructive, "details": to_stored(step)}
         for step in plan.steps
     ]
-    return {
+    stored: StoredTablePlan = {
         "table": show_table(plan.name),
         "file": plan.declaration.source.file,
         "steps": steps,
@@ -71,8 +60,10 @@ def _table(plan: TablePlan) -> dict[str, Any]:
         "error": plan.error,
         "name": plan.name,
         "basis": plan.basis,
-        "drop" if isinstance(plan.declaration, DeclaredDrop) else "declared": _dump(plan.declaration),
     }
+    if isinstance(plan.declaration, DeclaredDrop):
+        return {**stored, "drop": to_stored(plan.declaration)}
+    return {**stored, "declared": to_stored(plan.declaration)}
 
 
 def _result(plan: TablePlan, result: TableResult) -> dict[str, Any]:
@@ -91,14 +82,15 @@ def _result(plan: TablePlan, result: TableResult) -> dict[str, Any]:
 
 def parse_plan(content: bytes, source: str) -> Plan:
     try:
-        document = json.loads(content)
-        if document["format_version"] > FORMAT_VERSION:
+        parsed = json.loads(content)
+        if parsed["format_version"] > FORMAT_VERSION:
             raise ReconcileError(f"{source} was saved by a newer release of reconcile: upgrade reconcile")
+        document, kinds = from_stored(StoredPlan, parsed), step_kinds()
         return Plan(
             document["environment"],
             document["catalog"],
             document["catalog_name"],
-            tuple(_parse_table(each) for each in document["tables"]),
+            tuple(_parse_table(each, kinds) for each in document["tables"]),
             document["up_to_date"],
             document["unmanaged"],
             maintenance_only=document["maintenance_only"],
@@ -110,18 +102,22 @@ def parse_plan(content: bytes, source: str) -> Plan:
         ) from error
 
 
-def _parse_table(stored: dict[str, Any]) -> TablePlan:
-    kind, key = (DeclaredDrop, "drop") if "drop" in stored else (DeclaredTable, "declared")
-    kinds = {each.kind: each for each in _descendants(Step) if "kind" in vars(each)}
+def _parse_table(stored: StoredTablePlan, kinds: dict[str, type[Step]]) -> TablePlan:
+    is_drop = "drop" in stored
     return TablePlan(
-        _adapter(kind).validate_python(stored[key]),
-        tuple(stored["name"]),
-        tuple(_adapter(kinds[step["kind"]]).validate_python(step["details"]) for step in stored["steps"]),
-        tuple(Hazard(**each) for each in stored["hazards"]),
-        tuple(Block(**each) for each in stored["blocked"]),
+        from_stored(DeclaredDrop, stored["drop"]) if is_drop else from_stored(DeclaredTable, stored["declared"]),
+        stored["name"],
+        tuple(from_stored(kinds[step["kind"]], step["details"]) for step in stored["steps"]),
+        tuple(Hazard(each["code"], each["message"], each["line"]) for each in stored["hazards"]),
+        tuple(Block(each["code"], each["message"], each["line"]) for each in stored["blocked"]),
         stored["error"],
         stored["basis"],
     )
+
+
+def step_kinds() -> dict[str, type[Step]]:
+    """Return the class of each kind of step, among the modules that have been imported."""
+    return {each.kind: each for each in _descendants(Step) if "kind" in vars(each)}
 
 
 def _descendants(kind: type[Any]) -> Iterator[Any]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,6 +11,7 @@ from reconciler.plan.health import ON_TARGET, Bucket, Health, Status
 from reconciler.report import text
 from reconciler.report.json import FORMAT_VERSION, to_json
 from reconciler.report.lines import Line, Tone
+from reconciler.stored.keys import to_stored
 
 _BAR = 32
 _SPARKS = "·▁▂▃▄▅▆▇█"
@@ -137,7 +137,7 @@ def _document(status: Status) -> dict[str, Any]:
         "table": show_table(status.name),
         "declared": status.declared,
         "exists": None if status.error else status.health is not None,
-        **(asdict(status.health) if status.health else {}),
+        **(to_stored(status.health) if status.health else {}),
         "drift": [step.summary for step in drift.steps] + [block.message for block in drift.blocked] if drift else [],
         "error": status.error or (drift.error if drift else None),
     }

@@ -7,7 +7,10 @@ from typing import ClassVar
 
 @dataclass(frozen=True, kw_only=True)
 class Step(ABC):
-    """Fields are stored in saved plans. Estimates are marked `compare=False`: new rows do not make another step."""
+    """One change to a table. A step that adds fields lists them in `@stored_keys`, for the JSON plan's `details`.
+
+    Estimates are marked `compare=False`: new rows do not make another step.
+    """
 
     kind: ClassVar[str]
     topic: ClassVar[str]

@@ -6,6 +6,7 @@ from reconciler.model.names import ColumnPath, show_name, show_path
 from reconciler.model.types import Field, Primitive
 from reconciler.model.units import quote
 from reconciler.steps.base import DefinitionStep
+from reconciler.stored.keys import stored_keys
 
 
 def describe(path: ColumnPath, column: Field) -> str:
@@ -13,12 +14,14 @@ def describe(path: ColumnPath, column: Field) -> str:
     return f"{show_path(path)} {column.type}{required}" + (f"  {quote(column.comment)}" if column.comment else "")
 
 
+@stored_keys("path")
 @dataclass(frozen=True, kw_only=True)
 class ColumnStep(DefinitionStep):
     topic = "column"
     path: ColumnPath
 
 
+@stored_keys("column after last")
 @dataclass(frozen=True, kw_only=True)
 class AddColumn(ColumnStep):
     kind = "add_column"
@@ -38,6 +41,7 @@ class AddColumn(ColumnStep):
         return f"add column {show_path(self.path)} {self.column.type}"
 
 
+@stored_keys("old_name")
 @dataclass(frozen=True, kw_only=True)
 class RenameColumn(ColumnStep):
     kind = "rename_column"
@@ -53,6 +57,7 @@ class RenameColumn(ColumnStep):
         return f"{show_path(self.old_path)} → {show_name(self.path[-1])}  (renamed, data kept)"
 
 
+@stored_keys("column")
 @dataclass(frozen=True, kw_only=True)
 class DropColumn(ColumnStep):
     kind = "drop_column"
@@ -68,6 +73,7 @@ class DropColumn(ColumnStep):
         return f"{show_path(self.path)} {self.column.type}  (its values can no longer be queried)"
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class WidenColumn(ColumnStep):
     kind = "widen_column"
@@ -101,6 +107,7 @@ class RequireColumn(ColumnStep):
         return f"{show_path(self.path)} optional → required  (the table has no rows)"
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class CommentColumn(ColumnStep):
     kind = "comment_column"
@@ -112,6 +119,7 @@ class CommentColumn(ColumnStep):
         return f"{show_path(self.path)} comment {quote(self.old)} → {quote(self.new)}"
 
 
+@stored_keys("after")
 @dataclass(frozen=True, kw_only=True)
 class MoveColumn(ColumnStep):
     kind = "move_column"

@@ -8,8 +8,13 @@ from reconciler.model.names import TableName, show_table
 from reconciler.model.policy import DEFAULT_TARGET_SIZE, FilesPolicy
 from reconciler.model.units import count, show_size
 from reconciler.steps.base import MaintenanceStep
+from reconciler.stored.keys import stored_keys
 
 
+@stored_keys(
+    "files target_size partition into all on_demand engine engine_reason predicate files_in files_out size "
+    "partitions delete_files moved_size"
+)
 @dataclass(frozen=True, kw_only=True)
 class Compact(MaintenanceStep):
     kind = "compact"

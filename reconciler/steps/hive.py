@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from reconciler.model.units import some
 from reconciler.steps.base import MaintenanceStep
+from reconciler.stored.keys import stored_keys
 
 
+@stored_keys("swaps expiries")
 @dataclass(frozen=True, kw_only=True)
 class FinishCompaction(MaintenanceStep):
     """Finishes the swaps and row expiries that a stopped run left open, and deletes its drafts."""

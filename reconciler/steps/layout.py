@@ -6,6 +6,7 @@ from reconciler.model.layout import PartitionField, SortField, Spec
 from reconciler.model.names import ColumnPath, show_name, show_path
 from reconciler.model.units import listing
 from reconciler.steps.base import DefinitionStep
+from reconciler.stored.keys import stored_keys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +14,7 @@ class PartitionStep(DefinitionStep):
     topic = "partition"
 
 
+@stored_keys("new")
 @dataclass(frozen=True, kw_only=True)
 class AddPartitionField(PartitionStep):
     kind = "add_partition_field"
@@ -24,6 +26,7 @@ class AddPartitionField(PartitionStep):
         return str(self.new)
 
 
+@stored_keys("old")
 @dataclass(frozen=True, kw_only=True)
 class DropPartitionField(PartitionStep):
     kind = "drop_partition_field"
@@ -35,6 +38,7 @@ class DropPartitionField(PartitionStep):
         return f"{self.old}  (data kept)"
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class ReplacePartitionField(PartitionStep):
     kind = "replace_partition_field"
@@ -46,6 +50,7 @@ class ReplacePartitionField(PartitionStep):
         return f"{self.old} → {self.new}"
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class RenamePartitionField(PartitionStep):
     kind = "rename_partition_field"
@@ -57,6 +62,7 @@ class RenamePartitionField(PartitionStep):
         return f"{self.old.expression} as {show_name(self.old.name or '')} → {show_name(self.new.name or '')}"
 
 
+@stored_keys("spec")
 @dataclass(frozen=True, kw_only=True)
 class RemovePartitionSpec(DefinitionStep):
     kind = "remove_partition_spec"
@@ -69,6 +75,7 @@ class RemovePartitionSpec(DefinitionStep):
         return f"{self.spec}  (no snapshot uses it, and it names a dropped column)"
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class SetSortOrder(DefinitionStep):
     kind = "set_sort_order"
@@ -81,6 +88,7 @@ class SetSortOrder(DefinitionStep):
         return f"{listing(self.old)} → {listing(self.new)}"
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class SetIdentifier(DefinitionStep):
     kind = "set_identifier"

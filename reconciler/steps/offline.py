@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from reconciler.steps.table import DropTable
+from reconciler.stored.keys import stored_keys
 
 
+@stored_keys("identity measured")
 @dataclass(frozen=True, kw_only=True)
 class UnmeasuredDrop(DropTable):
     identity: str = ""

@@ -7,6 +7,7 @@ from reconciler.model.markers import MARKER_LIFETIME
 from reconciler.model.names import ColumnPath, show_path
 from reconciler.model.units import count, show_duration, show_size, some
 from reconciler.steps.base import MaintenanceStep
+from reconciler.stored.keys import stored_keys
 
 
 def show_time(time: datetime) -> str:
@@ -21,6 +22,7 @@ def show_share(part: int, whole: int) -> str:
     return f"{percent:.1f}".removesuffix(".0") + "%"
 
 
+@stored_keys("keep cutoff files size")
 @dataclass(frozen=True, kw_only=True)
 class RetentionStep(MaintenanceStep):
     sign = "-"
@@ -41,6 +43,7 @@ class RetentionStep(MaintenanceStep):
         return f"{count(self.files, 'file')}, {show_size(self.size)}"
 
 
+@stored_keys("column format rows total_rows rewritten_files rewritten_size erased")
 @dataclass(frozen=True, kw_only=True)
 class ExpireRows(RetentionStep):
     kind = "expire_rows"
@@ -77,6 +80,10 @@ class ExpireRows(RetentionStep):
         return tuple(filter(None, (" and ".join(work), self.erased)))
 
 
+@stored_keys(
+    "min_snapshots snapshots total_snapshots refs specs releases_specs copies_checkpoint repeated retired held_for "
+    "own_ages borrowed"
+)
 @dataclass(frozen=True, kw_only=True)
 class ExpireSnapshots(RetentionStep):
     kind = "expire_snapshots"
@@ -141,6 +148,7 @@ class ExpireSnapshots(RetentionStep):
         return tuple(notes)
 
 
+@stored_keys("location examples")
 @dataclass(frozen=True, kw_only=True)
 class RemoveOrphans(RetentionStep):
     kind = "remove_orphans"

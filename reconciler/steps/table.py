@@ -10,12 +10,14 @@ from reconciler.model.units import count, listing, quote, show_size
 from reconciler.steps.base import DefinitionStep, Step
 from reconciler.steps.columns import describe
 from reconciler.steps.hive import FinishCompaction
+from reconciler.stored.keys import stored_keys
 
 
 def _policy_notes(policy: Policy) -> tuple[str, ...]:
     return tuple(f"{key}: {value}" for key, value in policy.settings().items())
 
 
+@stored_keys("definition policy")
 @dataclass(frozen=True, kw_only=True)
 class CreateTable(DefinitionStep):
     kind = "create_table"
@@ -50,6 +52,7 @@ class CreateTable(DefinitionStep):
         )
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class RenameTable(DefinitionStep):
     kind = "rename_table"
@@ -62,6 +65,7 @@ class RenameTable(DefinitionStep):
         return f"{show_table(self.old)} → {show_table(self.new)}  (data kept in place)"
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class UpgradeFormat(DefinitionStep):
     kind = "upgrade_format"
@@ -74,6 +78,7 @@ class UpgradeFormat(DefinitionStep):
         return f"version {self.old} → {self.new}  (cannot be undone; readers must support it)"
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class CommentTable(DefinitionStep):
     kind = "comment_table"
@@ -86,6 +91,7 @@ class CommentTable(DefinitionStep):
         return f"{quote(self.old)} → {quote(self.new)}"
 
 
+@stored_keys("key old new")
 @dataclass(frozen=True, kw_only=True)
 class SetProperty(DefinitionStep):
     kind = "set_property"
@@ -99,6 +105,7 @@ class SetProperty(DefinitionStep):
         return f"{self.key} {'unset' if self.old is None else quote(self.old)} → {quote(self.new)}"
 
 
+@stored_keys("key old")
 @dataclass(frozen=True, kw_only=True)
 class UnsetProperty(DefinitionStep):
     kind = "unset_property"
@@ -112,6 +119,7 @@ class UnsetProperty(DefinitionStep):
         return f"{self.key}  (was {quote(self.old)})"
 
 
+@stored_keys("deletes_more")
 @dataclass(frozen=True, kw_only=True)
 class PolicyStep(DefinitionStep):
     """Its review is the only one that the deletions of later, scheduled runs get."""
@@ -129,6 +137,7 @@ class PolicyStep(DefinitionStep):
         return (warning,) if self.deletes_more else ()
 
 
+@stored_keys("properties columns policy")
 @dataclass(frozen=True, kw_only=True)
 class Adopt(PolicyStep):
     """Records what we manage: the table on its first apply, or later what is already as the file declares it."""
@@ -157,6 +166,7 @@ class Adopt(PolicyStep):
         return (*properties, *_policy_notes(self.policy), *super().notes)
 
 
+@stored_keys("old new")
 @dataclass(frozen=True, kw_only=True)
 class SetPolicy(PolicyStep):
     kind = "set_policy"
@@ -172,6 +182,7 @@ class SetPolicy(PolicyStep):
         return "; ".join(f"{key} {old.get(key, 'off')} → {new.get(key, 'off')}" for key in changed) or "adjusted"
 
 
+@stored_keys("changes")
 @dataclass(frozen=True, kw_only=True)
 class UpdateRecord(DefinitionStep):
     """Bookkeeping that no other step carries: a drop entry or an unset property came or went."""
@@ -185,6 +196,7 @@ class UpdateRecord(DefinitionStep):
         return "; ".join(self.changes)
 
 
+@stored_keys("with_data identity folders files size borrowed resumed by_server metadata_location finishes_compaction")
 @dataclass(frozen=True, kw_only=True)
 class DropTable(Step):
     kind = "drop_table"

@@ -1,0 +1,72 @@
+"""The JSON texts in the properties of tables and namespaces. Keys are written in the order of the fields."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # most commands use only some of these
+
+
+class StoredState(_Stored):
+    """`reconcile.state.*`: the part of the record that follows from the table's file."""
+
+    version: int
+    properties: tuple[str, ...] = ()
+    policy: dict[str, Any] = {}
+    """The policy's classes declare their own `stored_keys`, which saved plans share."""
+    dropped_columns: tuple[tuple[str, ...], ...] = ()
+    table: str = ""
+    retention_column_id: int | None = None
+
+
+class StoredFormerColumn(_Stored):
+    parent_id: int
+    name: str
+    id: int
+
+
+class StoredPast(_Stored):
+    """`reconcile.history-of-state.*`: the part of the record that depends on earlier applies.
+
+    It is stored apart, so that the state is the same text however the table came to match its file.
+    """
+
+    former_columns: list[StoredFormerColumn] = []
+    revision: int = 0
+    commit: dict[str, Any] | None = None
+
+
+class StoredHistoryEntry(_Stored):
+    """`reconcile.history.*`: one apply."""
+
+    run: str
+    time: str
+    git_commit: str | None = None
+    metadata_location: str | None = None
+    snapshot_id: int | None = None
+    steps: list[str] = []
+    more_steps: int = 0
+    last_commit: str = ""
+    sequence: int = 0
+
+
+class StoredCatalog(_Stored):
+    """`reconcile.origin.catalog`: the catalog that a table belongs to."""
+
+    version: int = 1
+    id: str
+    environment: str
+    created: bool
+    warehouse: str | None = None
+
+
+class StoredDropIntent(_Stored):
+    """`reconcile.dropping.<table>`, on the namespace: a drop that has begun."""
+
+    version: int
+    identity: str
+    with_data: bool
+    location: str
+    metadata_location: str | None = None

@@ -1,0 +1,7 @@
+table: db.adopted
+columns:
+- name: id
+  type: long
+files:
+  target_size: 64MB
+  min_files: 2

@@ -1,0 +1,7 @@
+table: db.empty
+columns:
+- name: b
+  type: int
+  required: true
+dropped_columns:
+- a

@@ -1,0 +1,2 @@
+table: db.dropped
+drop: with_data

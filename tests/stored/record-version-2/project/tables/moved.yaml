@@ -1,0 +1,5 @@
+table: db.renamed
+renamed_from: db.moved
+columns:
+- name: id
+  type: long

@@ -1,0 +1,4 @@
+table: db.tidied
+columns:
+- name: id
+  type: long

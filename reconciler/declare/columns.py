@@ -1,18 +1,18 @@
-"""Reads `columns` and `dropped_columns`."""
+"""The `columns` and `dropped_columns` of a table file."""
 
 from functools import partial
+from typing import Any
 
-from reconciler.declare import keys
+from reconciler.declare.conflicts import rename_mistakes
 from reconciler.declare.expressions import parse_path, unquote
-from reconciler.declare.nodes import Entries, Node
+from reconciler.declare.nodes import Node
 from reconciler.declare.problems import quoted
 from reconciler.declare.reader import Reader, items
-from reconciler.declare.renames import rename_mistakes
-from reconciler.declare.start_empty import StartEmpty
+from reconciler.declare.sections import TEXT, TEXTS, Section, custom, map_of, needed, non_empty_list, optional, shape
 from reconciler.declare.types import BARE_STRUCT, parse_type
 from reconciler.declare.units import parse_count, parse_switch
 from reconciler.model.names import show_name, show_path
-from reconciler.model.table import DroppedColumn, Format
+from reconciler.model.table import DroppedColumn
 from reconciler.model.types import (
     FORMAT_3_TYPES,
     Field,
@@ -29,7 +29,12 @@ from reconciler.model.types import (
 )
 
 UNREADABLE = Primitive("?")
-"""Stands for a type that has been reported, so that what refers to its column is not reported as well."""
+"""Replaces a type that was reported as a mistake, so that references to its column are not reported as well."""
+_EXAMPLE = "`- {name: id, type: long}`"
+_COMMON_TYPES = ["string", "long", "int", "boolean", "double", "decimal(12,2)", "date", "timestamptz", "timestamp"]
+_TYPE = shape(type="string", examples=[*_COMMON_TYPES, "uuid", "struct", "list<string>", "map<string, string>"])
+
+Columns = list[tuple[Node, "Column"]]
 
 
 def _name(text: str) -> str:
@@ -40,69 +45,113 @@ def _name(text: str) -> str:
     return text
 
 
-class ColumnReader:
-    def __init__(self, reader: Reader, format_: Format, format_version: int | None, start_empty: StartEmpty) -> None:
-        self.reader = reader
-        self.start_empty = start_empty
-        self.format = format_
-        self.before_format_3 = format_version is not None and format_version < 3
-        self.parse_type = partial(parse_type, format_=format_)
+def _read_type(reader: Reader, node: Node) -> Type | None:
+    return reader.needed(node, lambda text: parse_type(text, reader.format.name))
 
-    def fields(self, node: Node) -> tuple[Field, ...]:
-        if not isinstance(node.value, list) or not node.value:
-            self.reader.refuse(node, "expected a list of columns, each like `- {name: id, type: long}`")
-            return ()
+
+def _read_former_names(reader: Reader, node: Node) -> tuple[str, ...]:
+    if node.plain and "," in node.value:
+        reader.refuse(node, "this holds a comma: put several former names in brackets, or one name in quotes")
+    return tuple(dict.fromkeys(reader.each(items(node), _name)))
+
+
+def _field_id(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(
+            "start_empty must be the dropped column's field id: remove it, and copy the line that plan prints"
+        )
+    return int(text)
+
+
+def _read_start_empty(reader: Reader, node: Node) -> int | None:
+    value = reader.for_this_environment(node, "start_empty")
+    if value and isinstance(value.value, list):
+        advice = "write one for each environment, like `start_empty: {prod: 17, dev: 12}`"
+        reader.refuse(value, f"a column's start_empty holds one field id: {advice}")
+        return None
+    return reader.optional(value, _field_id)
+
+
+def read_columns(reader: Reader, node: Node) -> Columns:
+    if not isinstance(node.value, list) or not node.value:
+        reader.refuse(node, f"expected a list of columns, each like {_EXAMPLE}")
+        return []
+    columns = []
+    for item in node.value:
+        written = item.value
+        if not isinstance(written, dict) or (len(written) == 1 and written.keys().isdisjoint(Column.known_keys())):
+            reader.refuse(item, f"write a column with `name` and `type`, like {_EXAMPLE}")
+        else:
+            columns.append((item, Column.read(reader, item)))
+    return columns
+
+
+def _read_fields(reader: Reader, node: Node) -> Columns | None:
+    return None if node.is_null else read_columns(reader, node)
+
+
+class Column(Section):
+    called = "a column"
+
+    name: str | None = needed("The column's name, as typed.", _name)
+    type: Type | None = custom("An Iceberg or SQL type, such as long or list<struct>.", _read_type, _TYPE, default=...)
+    required: bool | None = optional("Whether NULL is refused. Relaxing it cannot be undone.", parse_switch)
+    comment: str | None = optional("What the column holds.")
+    renamed_from: tuple[str, ...] = custom("Former names. The data is kept.", _read_former_names, TEXTS, default=())
+    fields: Any = custom("The fields of the `struct` that the type names.", _read_fields, non_empty_list("Column"))
+    start_empty: int | None = custom(
+        "The field id of a dropped column of this name, as the plan prints it. Adds a new, empty column.",
+        _read_start_empty,
+        TEXT | map_of(TEXT),
+    )
+
+
+class SchemaBuilder:
+    """Turns columns into fields, and checks what depends on more than one key or column."""
+
+    def __init__(self, reader: Reader, format_version: int | None) -> None:
+        self.reader = reader
+        self.format = reader.format
+        self.before_format_3 = format_version is not None and format_version < 3
+
+    def fields(self, columns: Columns) -> tuple[Field, ...]:
         fields: dict[str, Field] = {}
-        hinted: dict[str, Node] = {}
-        for item in node.value:
-            if (field := self.field(item)) is None:
+        renamed: dict[str, Node] = {}
+        for node, column in columns:
+            if (field := self.field(column, node.line)) is None:
                 continue
-            key = field.name.lower() if self.format == "hive" else field.name
-            if (first := fields.setdefault(key, field)) is not field:
-                case = "" if first.name == field.name else " (Hive ignores letter case)"
-                self.reader.refuse(item, f"the column {quoted(field.name)} is repeated from line {first.line}{case}")
+            if (first := fields.setdefault(self.format.fold(field.name), field)) is not field:
+                case = "" if first.name == field.name else f" ({self.format.title} ignores letter case)"
+                self.reader.refuse(node, f"the column {quoted(field.name)} is repeated from line {first.line}{case}")
             elif field.renamed_from:
-                hinted[field.name] = item
-        if hinted:
-            hints = {field.name: field.renamed_from for field in fields.values() if field.renamed_from}
-            for name, message in rename_mistakes(hints, show_name):
-                self.reader.refuse(hinted[name], message)
+                renamed[field.name] = node
+        if renamed:
+            former = {field.name: field.renamed_from for field in fields.values() if field.renamed_from}
+            for name, message in rename_mistakes(former, show_name):
+                self.reader.refuse(renamed[name], message)
         return tuple(fields.values())
 
-    def field(self, node: Node) -> Field | None:
-        reader = self.reader
-        written = node.value
-        if not isinstance(written, dict) or (len(written) == 1 and not written.keys() & keys.COLUMN.keys()):
-            reader.refuse(node, "write a column with `name` and `type`, like `- {name: id, type: long}`")
+    def field(self, column: Column, line: int) -> Field | None:
+        name, type_, required, written = column.name, column.type or UNREADABLE, bool(column.required), column.written
+        if name and not name.isprintable() and written["name"].plain:
+            message = f"{quoted(name)} holds an invisible character: retype it, or add quotes"
+            self.reader.refuse(written["name"], message)
+        if not isinstance(type_, Primitive) or column.fields is not None:
+            type_ = self.with_fields(type_, column, line)
+        if self.before_format_3 and "type" in written:
+            self.check_version(type_, written["type"])
+        if required and not self.format.enforces_required:
+            message = f"{self.format.a_table} cannot enforce `required`: remove it, or use Iceberg"
+            self.reader.refuse(written["required"], message)
+        if not name:
             return None
-        entries = reader.mapping(node, "a column", keys.COLUMN)
-        name = reader.needed(node, entries, "name", _name)
-        type_ = reader.needed(node, entries, "type", self.parse_type) or UNREADABLE
-        line = node.line
-        if name and not name.isprintable() and entries["name"].plain:
-            reader.refuse(entries["name"], f"{quoted(name)} holds an invisible character: retype it, or add quotes")
-        if not isinstance(type_, Primitive) or "fields" in entries:
-            type_ = self.filled(type_, entries, line)
-        if self.before_format_3:
-            self.check_version(type_, entries)
-        if len(entries) == 2 and name and type_ is not UNREADABLE:
-            return Field(name, type_, line=line)
-        required = bool(reader.optional(entries, "required", parse_switch))
-        if required and self.format == "hive":
-            reader.refuse(entries["required"], "a Hive table cannot enforce `required`: remove it, or use Iceberg")
-        comment = reader.optional(entries, "comment", str) or None
-        hint = entries.get("renamed_from")
-        if hint and hint.plain and "," in hint.value:
-            reader.refuse(hint, "put several former names in brackets, and one with a comma in quotes")
-        olds = [old for item in items(hint) if (old := reader.parse(item, _name))]
-        replaces = self.start_empty.of_column(entries)
-        return Field(name, type_, required, comment, 0, tuple(dict.fromkeys(olds)), line, replaces) if name else None
+        return Field(name, type_, required, column.comment or None, 0, column.renamed_from, line, column.start_empty)
 
-    def filled(self, type_: Type, entries: Entries, line: int) -> Type:
-        """The type with `fields` in its bare struct, and with a line on the fields that it spells inline."""
-        node = entries.get("fields")
-        node = None if node is None or node.is_null else node
-        fields = self.fields(node) if node else ()
+    def with_fields(self, type_: Type, column: Column, line: int) -> Type:
+        """Return the type with `fields` in its bare struct, and with a line on the fields that it spells inline."""
+        entries = column.written
+        node = None if column.fields is None else entries["fields"]
+        fields = self.fields(column.fields or [])
         bare = 0
 
         def fill(inner: Type) -> Type:
@@ -115,38 +164,45 @@ class ColumnReader:
 
         result = fill(type_)
         if bare > 1:
-            self.reader.refuse(entries["type"], "`fields` fills one bare struct: write the others as struct<a:int>")
+            self.reader.refuse(
+                entries["type"], "`fields` can describe only one struct: write the others as struct<a:int>"
+            )
         elif bare and not node:
-            self.reader.refuse(entries["type"], "a bare struct needs `fields`, or write it as struct<a:int>")
+            self.reader.refuse(entries["type"], "this struct needs `fields` beside it, or write it as struct<a:int>")
         elif node and not bare and type_ is not UNREADABLE:
-            self.reader.refuse(node, "`fields` needs a bare struct to fill, as in `type: list<struct>`", at_key=True)
+            self.reader.refuse(node, "`fields` needs the word `struct` in the type, as in list<struct>", at_key=True)
         return UNREADABLE if bare and not fields else result
 
-    def check_version(self, type_: Type, entries: Entries) -> None:
-        line = entries["type"].line if "type" in entries else 0
-        for _, field in walk((Field("", type_, line=line),)):
-            if isinstance(field.type, Primitive) and field.type.family in FORMAT_3_TYPES and field.line <= line:
-                self.reader.refuse(entries["type"], f"the type {field.type} {needs_format_3(field.type)}")
+    def check_version(self, type_: Type, node: Node) -> None:
+        for _, field in walk((Field("", type_, line=node.line),)):
+            if isinstance(field.type, Primitive) and field.type.family in FORMAT_3_TYPES and field.line <= node.line:
+                self.reader.refuse(node, f"the type {field.type} {needs_format_3(field.type)}")
+
+
+class Dropped(Section):
+    called = "a dropped column"
+
+    name: tuple[str, ...] | None = needed("The column, such as items.note.", parse_path)
+    id: int | None = optional("The field id that the plan prints.", partial(parse_count, least=0))
 
 
 def read_dropped_columns(reader: Reader, node: Node | None, columns: tuple[Field, ...]) -> tuple[DroppedColumn, ...]:
     dropped: dict[tuple[str, ...], DroppedColumn] = {}
     for item in items(node):
         if isinstance(item.value, dict):
-            entries = reader.mapping(item, "a dropped column", keys.DROPPED_COLUMN)
-            names = reader.needed(item, entries, "name", parse_path)
-            id_ = reader.optional(entries, "id", partial(parse_count, least=0))
+            entry = Dropped.read(reader, item)
+            names, id_ = entry.name, entry.id
         else:
             names, id_ = reader.parse(item, parse_path), None
         if names is None:
             continue
         shown = show_path(names)
         if names in dropped:
-            reader.refuse(item, f"{shown} is repeated in dropped_columns")
+            reader.refuse(item, f"{shown} is repeated in dropped_columns: keep one")
         elif declared := resolve(columns, names):
             reader.refuse(item, f"{shown} is both dropped and declared on line {declared[1].line}: remove one of them")
-        elif heir := next((f for f in _siblings(columns, names) if names[-1] in f.renamed_from), None):
-            reader.refuse(item, f"{shown} is both dropped and renamed to {show_name(heir.name)}: remove one of them")
+        elif renamed := next((f for f in _siblings(columns, names) if names[-1] in f.renamed_from), None):
+            reader.refuse(item, f"{shown} is both dropped and renamed to {show_name(renamed.name)}: remove one of them")
         dropped[names] = DroppedColumn(names, id_)
     return tuple(dropped.values())
 

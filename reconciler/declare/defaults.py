@@ -1,29 +1,29 @@
-"""What each folder of tables inherits, in one environment."""
+"""Works out what each folder of tables inherits, in one environment."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from posixpath import dirname
 
 from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.problems import quoted, suggestion
 from reconciler.declare.reader import Reader, items
-from reconciler.declare.settings import Settings, overlay
+from reconciler.declare.settings import Inheritable, Settings, with_task_groups
+
+DefaultsFile = with_task_groups("DefaultsFile", Inheritable, in_defaults=True)
 
 
 class Defaults:
-    def __init__(self, reader: Reader, layers: Mapping[str, Entries], environment: str, known: Collection[str]) -> None:
-        """`layers` is by folder, with "" for the defaults of reconcile.yaml."""
+    def __init__(self, reader: Reader, layers: Mapping[str, Entries]) -> None:
+        """`layers` holds the defaults of each folder, with "" for those of reconcile.yaml."""
         self._reader = reader
         self._layers = layers
-        self._environment = environment
-        self._known = known
         self._settings: dict[str, Settings] = {}
 
-    def covers(self, folder: str, entries: Entries) -> bool:
-        """Whether something in `folder` that says `entries` belongs to this environment."""
+    def is_in_environment(self, folder: str, entries: Entries) -> bool:
+        """Tell whether a document in `folder` with these entries belongs to this environment."""
         if (node := self._nearest("environments", folder, entries)) is None:
             return True
         if not items(node):
-            self._reader.refuse(node, "name at least one environment, or remove `environments` to mean all")
+            self._reader.refuse(node, "name at least one environment, or remove `environments` to mean all of them")
         return self._lists_this_environment(node)
 
     def owns_files(self, folder: str, entries: Entries) -> bool:
@@ -39,20 +39,17 @@ class Defaults:
         return node
 
     def _lists_this_environment(self, node: Node | None) -> bool:
-        return self._environment in [self._reader.parse(item, self._name) for item in items(node)]
+        return self._reader.environment in self._reader.each(items(node), self._name)
 
     def _name(self, text: str) -> str:
-        if text not in self._known:
-            raise ValueError(f"unknown environment {quoted(text)}: {suggestion(text, self._known)}")
+        if text not in self._reader.environments:
+            raise ValueError(f"unknown environment {quoted(text)}: {suggestion(text, self._reader.environments)}")
         return text
 
     def settings(self, folder: str) -> Settings:
-        """Read on demand, as a folder that is for another environment may use variables that this one lacks."""
+        """Read a folder's defaults on demand, as those for another environment may use variables that this lacks."""
         if folder not in self._settings:
             above = self.settings(dirname(folder)) if folder else Settings()
-            found = overlay(self._reader, above, self._layers.get(folder, {}))
-            if rows := found.by_key.pop("retention.rows", None):
-                message = "retention.rows deletes data, so it is never inherited: declare it on each table"
-                self._reader.refuse(rows.node, message, at_key=True)
-            self._settings[folder] = Settings(found.by_key, self._environment, self._known)
+            file = DefaultsFile.from_entries(self._reader, None, self._layers.get(folder, {}))
+            self._settings[folder] = above.overridden_by(self._reader, file)
         return self._settings[folder]

@@ -1,25 +1,21 @@
 """Describes a live table as the document that declares it, so that a plan finds nothing to change."""
 
 import re
-from typing import Any
 
-from reconciler.declare import keys
-from reconciler.declare.properties import refusal
-from reconciler.declare.settings import Settings
-from reconciler.declare.writing import CANCELLED, OFF, ON, Inline
+from reconciler.declare.formats import FILE_FORMATS, FORMATS
+from reconciler.declare.settings import GROUPS, Settings, why_property_is_refused
+from reconciler.declare.task_settings import Group
+from reconciler.declare.writing import CANCELLED, OFF, ON, Document, Inline
 from reconciler.model.engine_options import engine_option
 from reconciler.model.layout import VOID, PartitionField, SortField
 from reconciler.model.names import backticks, full_path, show_name
-from reconciler.model.policy import FilesPolicy, Policy
+from reconciler.model.policy import Policy
 from reconciler.model.table import LiveTable
 from reconciler.model.types import Field, ListOf, MapOf, Primitive, Struct, Type, resolve
-from reconciler.model.units import show_duration
 from reconciler.secrets import redact
 
-Document = dict[str, Any]
-
 # Written by engines for their own use. Managing them would undo each of their updates.
-_NOISE = re.compile(
+_ENGINE_PROPERTIES = re.compile(
     r"owner|created[-_.](at|by|time)|provider|external|engine\.hive\.enabled|last[-_.](modified|updated).*"
     r"|(spark|flink|trino|presto|dremio|snowflake|kafka|impala|delta|lakekeeper|polaris|nessie|external|hive)[._].*"
     r"|num(Files|Rows)|totalSize|snapshot|migrated|storage_handler|iceberg\.catalog.*|OBJCAPABILITIES|DO_NOT_.*",
@@ -38,7 +34,7 @@ def describe_definition(live: LiveTable) -> Document:
     document = {
         "comment": definition.comment,
         "format_version": None if definition.format_version == 2 else definition.format_version,
-        "stored_as": definition.stored_as if definition.stored_as in set(keys.STORED_AS) - {"parquet"} else None,
+        "stored_as": definition.stored_as if definition.stored_as in set(FILE_FORMATS) - {"parquet"} else None,
         "external": definition.external,
         "columns": [_column(column) for column in definition.columns],
         "dropped_columns": Inline(full_path(names) for names in dropped if not resolve(definition.columns, names)),
@@ -50,74 +46,54 @@ def describe_definition(live: LiveTable) -> Document:
 
 
 def describe_settings(live: LiveTable, defaults: Settings) -> Document:
-    """The properties and policy that the table has now, spelled as what must be said on top of `defaults`."""
-    defaults = defaults.for_format(live.format)
-    policy, inherited = live.record.policy if live.record else Policy(), defaults.policy()
-    files = _difference(_files(policy.files), _files(inherited.files))
-    retention = _difference(_retention(policy), _retention(inherited))
+    """Return the keys that a file needs, beyond `defaults`, to declare the table's present properties and policy."""
+    defaults = defaults.for_format(FORMATS[live.format])
+    policy = live.record.policy if live.record else Policy()
     document = {
-        "properties": _properties(live, policy, defaults.properties()),
-        "files": inherited.files and OFF if not policy.files else files or (not inherited.files and ON),
-        "retention": retention if _retention(policy) else retention and OFF,
+        "properties": _properties(live, policy, defaults.under("properties")),
+        **{group.key: _group(group, policy, defaults.policy()) for group in GROUPS},
         "allow": Inline(policy.allow),
     }
     return {key: value for key, value in document.items() if value}
 
 
+def _group(group: Group, policy: Policy, inherited: Policy) -> Document | str | None:
+    """Return the value of a key such as `files` that turns the inherited policy into the table's."""
+
+    def written(policy: Policy) -> tuple[Document, bool]:
+        keys = {k: v for task in GROUPS[group] for k, v in task.from_policy(policy).items() if v is not None}
+        return keys, bool(getattr(policy, group.key) if group.is_switch else keys)
+
+    (wanted, is_on), (given, was_on) = written(policy), written(inherited)
+    if not is_on:
+        return OFF if was_on else None
+    return _difference(wanted, given) or (None if was_on else ON)
+
+
 def _properties(live: LiveTable, policy: Policy, inherited: dict[str, str]) -> Document:
-    present = live.definition.properties
+    present, format_ = live.definition.properties, FORMATS[live.format]
     if live.record:
-        by_policy = policy.properties() if live.format == "iceberg" else {}
+        by_policy = policy.properties() if format_.mirrors_settings else {}
         wanted = [key for key in live.record.properties if key in present and key not in by_policy]
     else:
-        wanted = [key for key, value in present.items() if key in inherited or not _is_noise(live, key, value)]
-    allowed = (key for key in sorted(wanted) if not refusal(key, present[key], live.format))
+        wanted = [key for key, value in present.items() if key in inherited or not _is_left_out(live, key, value)]
+    allowed = (key for key in sorted(wanted) if not why_property_is_refused(key, present[key], format_))
     managed = {key: present[key] for key in allowed if redact(present[key]) == present[key]}
     return _difference(managed, inherited, CANCELLED)
 
 
-def _is_noise(live: LiveTable, key: str, value: str) -> bool:
+def _is_left_out(live: LiveTable, key: str, value: str) -> bool:
     if column := re.fullmatch(r"write\..*?\.column\.(.*)", key):  # left behind when its column went
         columns = live.definition.columns
         return not (resolve(columns, (column[1],)) or resolve(columns, tuple(column[1].split("."))))
     if (option := engine_option(key, value, live.format, {})) and (option.kept_by_athena or not option.may_be_meant):
         return True  # it stays on the table, and a file that declared it would be flagged
-    return bool(_NOISE.fullmatch(key) or _FOLDERS.fullmatch(key)) or _SET_AT_CREATION.get(key) == value
+    return bool(_ENGINE_PROPERTIES.fullmatch(key) or _FOLDERS.fullmatch(key)) or _SET_AT_CREATION.get(key) == value
 
 
 def _difference(wanted: Document, inherited: Document, cancel: str = OFF) -> Document:
     changed = {key: value for key, value in wanted.items() if inherited.get(key) != value}
     return changed | {key: cancel for key in inherited if key not in wanted}
-
-
-def _files(files: FilesPolicy | None) -> Document:
-    usual = FilesPolicy()
-    files = files or usual
-    document = {
-        "target_size": files.target_size and _size(files.target_size),
-        "min_files": files.min_files != usual.min_files and files.min_files,
-        "rewrite_old_partitions": files.rewrite_old_partitions,
-    }
-    return {key: value for key, value in document.items() if value}
-
-
-def _retention(policy: Policy) -> Document:
-    document: Document = {}
-    if policy.snapshots is not None:
-        document["snapshots"] = show_duration(policy.snapshots)
-    if policy.min_snapshots is not None:
-        document["min_snapshots"] = policy.min_snapshots
-    if rows := policy.rows:
-        document["rows"] = {"column": full_path(rows.column), "keep": show_duration(rows.keep)}
-        document["rows"] |= {"format": rows.format} if rows.format else {}
-    if policy.orphan_files is not None:
-        document["orphan_files"] = show_duration(policy.orphan_files)
-    return document
-
-
-def _size(size: int) -> str:
-    units = (("GB", 1024**3), ("MB", 1024**2), ("KB", 1024), ("B", 1))
-    return next(f"{size // length}{unit}" for unit, length in units if size % length == 0)
 
 
 def _column(column: Field) -> Document:
@@ -133,7 +109,7 @@ def _column(column: Field) -> Document:
 
 
 def _open_type(type_: Type) -> tuple[str, tuple[Field, ...]]:
-    """The type with its innermost struct left bare, and that struct's fields."""
+    """Return the type with its innermost struct left bare, and that struct's fields."""
     match type_:
         case Struct(fields) if fields:
             return "struct", fields

@@ -37,13 +37,13 @@ _ADVICE = {
     r"(hash|mod)\s*\(": "write bucket(16, id), with the number of partitions that you want",
     r"range_bucket\s*\(": "write truncate(10, id), with the width of each range",
     r"(substr|substring|left)\s*\(": "write truncate(4, code), with the number of characters to keep",
-    r"\w+_trunc\s*\(": "time is cut by year(ts), month(ts), day(ts) or hour(ts), and by no other unit",
+    r"\w+_trunc\s*\(": "write year(ts), month(ts), day(ts) or hour(ts), as there is no other unit of time",
     r"zorder\s*\(": "list the columns to sort by, the one that queries filter on most first",
     rf"{_PATH}\s+(string|(big|small|tiny)?int(eger)?|long|date|timestamp|boolean|(var)?char|decimal)\b": (
         "declare the column and its type under `columns`, and write only its name here"
     ),
 }
-"""For the expressions of other engines that no transform matches."""
+"""What to write in place of other engines' expressions that have no matching transform."""
 
 
 def unquote(name: str) -> str:
@@ -85,7 +85,7 @@ def parse_table_name(text: str) -> TableName:
 
 
 def parse_column(text: str) -> tuple[str, ...]:
-    """As `parse_path`, and a name may also stand in SQL's double quotes."""
+    """Like `parse_path`, but a name may also be in SQL's double quotes."""
     return parse_path(_with_backticks(text))
 
 
@@ -103,7 +103,7 @@ def _match_field(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
     if not match or (match["function"] and match["function"].lower() not in _TRANSFORMS):
         for start, advice in _ADVICE.items():
             if re.match(start, spelled, re.I):
-                raise ValueError(f"a table file cannot say {quoted(text)}: {advice}")
+                raise ValueError(f"{quoted(text)} is not supported in a table file: {advice}")
     return match
 
 
@@ -126,10 +126,10 @@ def _term(match: re.Match[str]) -> tuple[tuple[str, ...], Transform]:
 
 @lru_cache(maxsize=1024)
 def parse_partition_field(text: str) -> PartitionField:
-    """The source is as typed: see `types.resolve`."""
+    """Parse the field. Its source column is as typed, and has yet to be resolved against the table's columns."""
     if not (match := _match_field(_PARTITION, text)):
         raise ValueError(
-            f"{quoted(text)} is not a partition field: write one to a list item, such as region, day(ts) or "
+            f"{quoted(text)} is not a partition field: write one per list item, such as region, day(ts) or "
             "bucket(16, id) as shard, with backticks around a name that holds spaces or punctuation"
         )
     return PartitionField(*_term(match), ".".join(parse_path(match["name"])) if match["name"] else None)
@@ -137,10 +137,10 @@ def parse_partition_field(text: str) -> PartitionField:
 
 @lru_cache(maxsize=1024)
 def parse_sort_field(text: str) -> SortField:
-    """The source is as typed: see `types.resolve`."""
+    """Parse the field. Its source column is as typed, and has yet to be resolved against the table's columns."""
     if not (match := _match_field(_SORT, text)):
         raise ValueError(
-            f"{quoted(text)} is not a sort field: write one to a list item, such as id or ts desc nulls last, "
+            f"{quoted(text)} is not a sort field: write one per list item, such as id or ts desc nulls last, "
             "with backticks around a name that holds spaces or punctuation"
         )
     descending = (match["way"] or "").lower() == "desc"

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import count
-from pathlib import Path
 from posixpath import dirname
 
-from reconciler.declare import keys
-from reconciler.declare.describe import Document, describe_definition, describe_settings
+from reconciler.declare.describe import describe_definition, describe_settings
+from reconciler.declare.formats import DEFAULT_FORMAT
 from reconciler.declare.json_schema import schema_line
 from reconciler.declare.nodes import parse
 from reconciler.declare.problems import Problems
@@ -16,8 +16,8 @@ from reconciler.declare.reader import Reader
 from reconciler.declare.reimport import OldFile, carry_over
 from reconciler.declare.settings import Settings
 from reconciler.declare.sources import TABLES
-from reconciler.declare.tables import read_declaration
-from reconciler.declare.writing import Inline, comment, to_yaml
+from reconciler.declare.tables import TableFile, read_declaration
+from reconciler.declare.writing import Document, Inline, comment, to_yaml
 from reconciler.errors import ReconcileError
 from reconciler.model.names import TableName, show_table
 from reconciler.model.table import Declaration, DeclaredTable, LiveTable
@@ -29,7 +29,7 @@ _RESERVED_NAME = re.compile(r"_defaults|con|prn|aux|nul|(com|lpt)\d", re.I)
 
 
 def file_names(name: TableName) -> Iterator[str]:
-    """Paths for the table's file, best first. Each is safe on any filesystem, whatever the table is called."""
+    """Yield paths for the table's file, best first. Each is safe on any filesystem, whatever the table is called."""
     parts = [re.sub(r"[^\w-]", "_", part).encode()[:120].decode(errors="ignore") or "_" for part in name]
     stem = "/".join([TABLES, *(f"{part}_" if _RESERVED_NAME.fullmatch(part) else part for part in parts)])
     return (f"{stem}{f'-{number}' if number > 1 else ''}.yaml" for number in count(1))
@@ -44,12 +44,12 @@ def table_file(
     *,
     owned_in: str | None = None,
 ) -> tuple[str, str | None]:
-    """The text, and the reason if the definition cannot be declared and is left to whoever made it.
+    """Return the file's text. If the definition cannot be declared and is left to another tool, also return why.
 
     `owned_in` is the environment to name under `owns_files`, unless the old file has that key.
     """
     head: Document = {"table": show_table(live.name)}
-    head |= {"format": live.format} if live.format != "iceberg" else {}
+    head |= {"format": live.format} if live.format != DEFAULT_FORMAT.name else {}
     head |= {"environments": Inline(environments)} if environments else {}
     settings = describe_settings(live, defaults) | ({"owns_files": Inline([owned_in])} if owned_in else {})
     external = old and isinstance(old.declaration, DeclaredTable) and old.declaration.foreign_definition
@@ -77,11 +77,9 @@ def _read(
 ) -> tuple[Declaration | None, str | None]:
     """Return what the document declares once it is written, or else its first mistake."""
     problems = Problems()
-    reader = old.reader.reporting_to(problems) if old else Reader(problems, {}, str)
+    reader = replace(old.reader, problems=problems) if old else Reader(problems, {})
     declarations = [
-        read_declaration(
-            reader, old.root if old else Path(), node, reader.mapping(node, "a table", keys.TABLE), defaults
-        )
+        read_declaration(reader, node, reader.mapping(node, TableFile.called, TableFile.known_keys()), defaults)
         for node in parse(file, to_yaml(document).encode(), problems) or ()
     ]
     return (None, problems[0].message) if problems else (declarations[0], None)

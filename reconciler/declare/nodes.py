@@ -1,4 +1,4 @@
-"""YAML text to a tree whose scalars stay as typed and remember where they stand.
+"""Parses YAML into a tree whose scalars stay as text and know their line and column.
 
 The tree is built from the parser's events. PyYAML's own composer recurses in C, where deep nesting ends the process.
 """
@@ -15,7 +15,7 @@ from reconciler.declare.problems import Problem, Problems, quoted
 from reconciler.declare.syntax import MAX_DEPTH, explain
 
 MAX_VALUES = 250_000
-"""In one file, counting what an alias stands for each time that it is used."""
+"""The most values in one file. What an alias stands for counts each time that it is used."""
 MAX_ALIASED_TEXT = 8_000_000
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -65,7 +65,7 @@ class _Refused(Exception):
 
 
 def parse(file: str, content: bytes, problems: Problems) -> list[Node] | None:
-    """The file's documents, without the empty ones. None if it is not YAML."""
+    """Return the file's documents, without the empty ones. If it is not YAML, report why and return None."""
     stream = io.BytesIO(content)
     stream.name = file
     try:
@@ -78,13 +78,13 @@ def parse(file: str, content: bytes, problems: Problems) -> list[Node] | None:
 
 
 def _lines_with_numbers(content: bytes) -> set[int]:
-    """Lines such as `comment: See ticket #12`, of which YAML would silently drop the end."""
+    """Find lines such as `comment: See ticket #12`, of which YAML would silently drop the end."""
     if not _NUMBER_SIGN.search(content):
         return set()
     return {number for number, line in enumerate(content.splitlines()) if _NUMBER_SIGN.search(line)}
 
 
-def _is_open(text: str) -> bool:
+def _has_open_bracket(text: str) -> bool:
     text = "".join(text.split("`")[::2])
     return text.count("(") > text.count(")") or text.count("<") > text.count(">")
 
@@ -129,7 +129,7 @@ class _Composer:
 
     def alias(self, event: Any, depth: int) -> Node:
         if (target := self.anchors.get(event.anchor)) is None:
-            message = "no anchor of this name ends earlier in this document: put text that starts with * in quotes"
+            message = "no anchor of this name is defined before this alias: if it is text, put it in quotes"
             raise _Refused(event.start_mark, message)
         pending = [(target, depth)]
         while pending:
@@ -181,7 +181,7 @@ class _Composer:
             last_type = value if flow and name == "type" else None
         for source in merged:
             if not isinstance(source.value, dict):
-                self.problems.add(source.problem("<< merges a map, or a list of maps"))
+                self.problems.add(source.problem("the merge key << needs a map, or a list of maps"))
                 continue
             for name, value in source.value.items():
                 entries.setdefault(name, value)
@@ -192,7 +192,7 @@ def _rejoin(first: Node, rest: Node) -> bool:
     """Inside [ ] or { }, YAML splits `bucket(16, id)` and `decimal(12,2)` at the comma. Put the halves together."""
     if not (first.plain and rest.plain and isinstance(first.value, str)):
         return False
-    if len(first.value) > 2000 or not _is_open(first.value):
+    if len(first.value) > 2000 or not _has_open_bracket(first.value):
         return False
     first.value += f", {rest.value}"
     return True

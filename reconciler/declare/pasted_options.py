@@ -4,10 +4,9 @@ from collections.abc import Collection
 from copy import copy
 from itertools import islice
 
-from reconciler.declare import keys
+from reconciler.declare.formats import DEFAULT_FORMAT, FILE_FORMATS, FORMATS, format_of_property
 from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.problems import quoted
-from reconciler.declare.properties import is_icebergs
 from reconciler.declare.reader import Reader
 from reconciler.model.engine_options import engine_option
 from reconciler.model.table import Format
@@ -21,9 +20,9 @@ def top_level_entries(reader: Reader, document: Node | None, what: str, known: C
     if document is None or not isinstance(document.value, dict):
         return reader.mapping(document, what, known)
     entries = dict(document.value)
-    format_: Format = "hive" if "format" in entries and _as_text(entries["format"]).lower() == "hive" else "iceberg"
+    format_ = FORMATS.get(_as_text(entries["format"]).lower() if "format" in entries else "", DEFAULT_FORMAT).name
     for key, node in document.value.items():
-        if key == "format" and _as_text(node).lower() in keys.STORED_AS:
+        if key == "format" and _as_text(node).lower() in FILE_FORMATS:
             reader.refuse(node, _file_format_advice(_as_text(node).lower()))
             del entries[key]
         elif key not in known and (advice := _misplaced(key) or _advice(key, document.value, format_)):
@@ -36,11 +35,11 @@ def top_level_entries(reader: Reader, document: Node | None, what: str, known: C
             if not isinstance(node.value, str) and (advice := _advice(key, properties.value, format_)):
                 reader.refuse(node, f"{key} is an option of an engine's CREATE TABLE: {advice}", at_key=True)
                 del kept[key]
-        entries["properties"] = _holding(properties, kept)
-    return reader.mapping(_holding(document, entries), what, known)
+        entries["properties"] = _with_entries(properties, kept)
+    return reader.mapping(_with_entries(document, entries), what, known)
 
 
-def _holding(node: Node, entries: Entries) -> Node:
+def _with_entries(node: Node, entries: Entries) -> Node:
     changed = copy(node)
     changed.value = entries
     return changed
@@ -53,7 +52,8 @@ def _as_text(node: Node) -> str:
 
 
 def _misplaced(key: str) -> str | None:
-    return "it is a table property, so move it under `properties`" if is_icebergs(key) and ":" not in key else None
+    is_property = format_of_property(key) and ":" not in key
+    return "it is a table property, so move it under `properties`" if is_property else None
 
 
 def _advice(key: str, entries: Entries, format_: Format) -> str | None:

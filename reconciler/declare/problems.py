@@ -43,7 +43,7 @@ class Problems(list[Problem]):
 
 
 def quoted(text: str) -> str:
-    """Users' text inside a message: short, on one line, and with invisible characters made visible."""
+    """Quote users' text for a message: shortened, on one line, and with invisible characters made visible."""
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
@@ -54,7 +54,7 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the one that was likely meant, else the choices."""
+    """End a message about an unknown word with the one that was likely meant, or else with the choices."""
     choices = list(known)
     if close := nearest(word, choices):
         return f"did you mean {quoted(close)}?"

@@ -5,23 +5,37 @@ from dataclasses import replace
 from pathlib import Path
 from posixpath import basename, dirname
 
-from reconciler.declare import keys
-from reconciler.declare.catalog_spelling import misspelled_properties
 from reconciler.declare.conflicts import KEYS_IN_CONFLICTS, Written, conflicts
-from reconciler.declare.defaults import Defaults
-from reconciler.declare.environments import LOCAL, read_connections, read_environment
+from reconciler.declare.defaults import Defaults, DefaultsFile
+from reconciler.declare.environments import (
+    LOCAL,
+    EnvironmentEntry,
+    read_connections,
+    read_environment,
+    report_misspelled_properties,
+)
 from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.pasted_options import top_level_entries
 from reconciler.declare.problems import Problems, quoted, suggestion
 from reconciler.declare.reader import Reader, items
+from reconciler.declare.sections import Section, deferred, map_of
 from reconciler.declare.sources import DEFAULTS_FILES, MISNAMED_PROJECT_FILE, PROJECT_FILE, TABLES, Sources
-from reconciler.declare.tables import read_declaration
+from reconciler.declare.tables import TableFile, read_declaration
 from reconciler.errors import ReconcileError
 from reconciler.model.project import Environment, Project
+from reconciler.model.table import Declaration
+
+
+class ProjectFile(Section):
+    called = PROJECT_FILE
+
+    environments: Node | None = deferred("Catalogs by name. The first is the default.", map_of(EnvironmentEntry))
+    defaults: Node | None = deferred("Settings for every table.", DefaultsFile)
+    consumers: Node | None = deferred("Globs of downstream SQL files to check changes against.")
 
 
 def find_root(start: Path) -> Path:
-    """The nearest folder at or above `start` with a reconcile.yaml, else with `tables/`, else `start`."""
+    """Return the nearest folder at or above `start` with a reconcile.yaml, else with `tables/`, else `start`."""
     start = start.resolve()
     for folder in (start, *start.parents):
         if (folder / PROJECT_FILE).exists() or (folder / MISNAMED_PROJECT_FILE).exists():
@@ -39,7 +53,7 @@ def find_root(start: Path) -> Path:
 def load_project(
     root: Path, environment: str | None, *, connect: bool = True, files: Mapping[str, bytes] | None = None
 ) -> Project:
-    """Raises InvalidProject with every mistake. Creates nothing.
+    """Load the project for one environment, creating nothing. Raises InvalidProject with every mistake.
 
     `connect=False` leaves the process environment unread. `files`, by path from the root, stands in for the disk.
     """
@@ -50,7 +64,7 @@ def load_project(
 
 
 def load_environments(root: Path, environment: str | None = None) -> list[Project]:
-    """The project in one environment, or else in each, without credentials."""
+    """Load the project for one environment, or for each if none is named, without reading credentials."""
     loader = Loader(root)
     projects = [loader.project(name, connect=False) for name in ([environment] if environment else loader.environments)]
     loader.problems.check()
@@ -58,19 +72,19 @@ def load_environments(root: Path, environment: str | None = None) -> list[Projec
 
 
 class Loader:
-    """Reads what all environments share. Mistakes gather in `problems`."""
+    """Reads the files that all environments share once, and collects the mistakes in `problems`."""
 
     def __init__(self, root: Path, files: Mapping[str, bytes] | None = None) -> None:
         self.root = root.absolute()
         self.problems = Problems()
         self._sources = Sources(self.root, files, self.problems)
-        self._reader = Reader(self.problems, None, str)
-        self._top = self._project_file()
-        written = self._reader.mapping(self._top.get("environments"), "environments")
+        self._reader = Reader(self.problems)
+        self._top = ProjectFile.read(self._reader, self._project_document())
+        written = self._reader.mapping(self._top.environments, "environments")
         self.environments: Mapping[str, Node | None] = written or {LOCAL: None}
-        # With its environments in doubt, every table would be reported for what is one mistake.
-        self._settled = bool(written) or not self.problems
-        self._layers = {"": top_level_entries(self._reader, self._top.get("defaults"), "defaults", keys.DEFAULTS)}
+        # If a mistake hides the environments, loading stops early: otherwise every table would be reported too.
+        self._environments_known = bool(written) or not self.problems
+        self._layers = {"": self._defaults(self._top.defaults)}
         self.table_files: list[str] = []
         for file in self._sources.table_files():
             if basename(file).lower() not in DEFAULTS_FILES:
@@ -78,54 +92,39 @@ class Loader:
             elif dirname(file) in self._layers:
                 self._sources.refuse(file, "this folder has another defaults file: merge the two")
             else:
-                document = self._sources.only_document(file)
-                self._layers[dirname(file)] = top_level_entries(self._reader, document, "defaults", keys.DEFAULTS)
+                self._layers[dirname(file)] = self._defaults(self._sources.only_document(file))
 
-    def _project_file(self) -> Entries:
+    def _defaults(self, node: Node | None) -> Entries:
+        return top_level_entries(self._reader, node, "defaults", DefaultsFile.known_keys())
+
+    def _project_document(self) -> Node | None:
         if self._sources.exists(PROJECT_FILE):
-            return self._reader.mapping(self._sources.only_document(PROJECT_FILE), PROJECT_FILE, keys.PROJECT)
+            return self._sources.only_document(PROJECT_FILE)
         if self._sources.exists(MISNAMED_PROJECT_FILE):
             self._sources.refuse(MISNAMED_PROJECT_FILE, f"rename this file to {PROJECT_FILE}")
-        return {}
+        return None
 
     def environment(self, name: str | None, *, connect: bool) -> tuple[Environment, Reader, Defaults]:
         name = name or next(iter(self.environments))
-        if not self._settled:
+        if not self._environments_known:
             for file in self.table_files:
                 self._sources.documents(file)
             self.problems.check()
         if name not in self.environments:
             raise ReconcileError(f"unknown environment {quoted(name)}: {suggestion(name, self.environments)}")
         environment, reader = read_environment(self.problems, self.root, name, self.environments[name], connect=connect)
-        for problem in misspelled_properties(self.environments[name]):
-            self.problems.add(problem)
-        return environment, reader, Defaults(reader, self._layers, name, self.environments)
+        report_misspelled_properties(reader, self.environments[name])
+        reader = replace(reader, environments=self.environments)
+        return environment, reader, Defaults(reader, self._layers)
 
     def only_document(self, file: str) -> Node | None:
         return self._sources.only_document(file)
 
     def project(self, name: str | None, *, connect: bool) -> Project:
         environment, reader, defaults = self.environment(name, connect=connect)
-        for folder in self._layers:
-            if defaults.covers(folder, {}):
-                defaults.settings(folder)
-        written: list[Written] = []
-        for file in self.table_files:
-            folder = dirname(file)
-            for document in self._sources.documents(file) or ():
-                entries = top_level_entries(reader, document, "a table", keys.TABLE)
-                if isinstance(document.value, dict) and defaults.covers(folder, entries):
-                    settings, owns_files = defaults.settings(folder), defaults.owns_files(folder, entries)
-                    declaration = read_declaration(reader, self.root, document, entries, settings, owns_files)
-                    if declaration.name:
-                        # Only these are kept, so that memory does not hold every file's tree at once.
-                        kept = {key: entries[key] for key in KEYS_IN_CONFLICTS if key in entries}
-                        written.append((declaration, kept))
-        for problem in conflicts(written):
-            self.problems.add(problem)
-        consumers = tuple(glob for item in items(self._top.get("consumers")) if (glob := reader.text(item)))
-        declarations = sorted((declaration for declaration, _ in written), key=lambda each: each.name)
-        project = Project(self.root, environment, tuple(declarations), consumers)
+        declarations = self._declarations(reader, defaults)
+        consumers = reader.each(items(self._top.consumers), str)
+        project = Project(self.root, environment, declarations, consumers)
         return self.with_other_environments(project) if connect else project
 
     def with_other_environments(self, project: Project) -> Project:
@@ -139,3 +138,23 @@ class Loader:
             other_environments=tuple(each for each in others.values() if isinstance(each, Environment)),
             unset_environments=tuple((name, each) for name, each in others.items() if isinstance(each, str)),
         )
+
+    def _declarations(self, reader: Reader, defaults: Defaults) -> tuple[Declaration, ...]:
+        for folder in self._layers:
+            if defaults.is_in_environment(folder, {}):
+                defaults.settings(folder)
+        written: list[Written] = []
+        for file in self.table_files:
+            folder = dirname(file)
+            for document in self._sources.documents(file) or ():
+                entries = top_level_entries(reader, document, TableFile.called, TableFile.known_keys())
+                if isinstance(document.value, dict) and defaults.is_in_environment(folder, entries):
+                    settings, owns_files = defaults.settings(folder), defaults.owns_files(folder, entries)
+                    declaration = read_declaration(reader, document, entries, settings, owns_files)
+                    if declaration.name:
+                        # Only these are kept, so that memory does not hold every file's tree at once.
+                        kept = {key: entries[key] for key in KEYS_IN_CONFLICTS if key in entries}
+                        written.append((declaration, kept))
+        for problem in conflicts(written):
+            self.problems.add(problem)
+        return tuple(sorted((declaration for declaration, _ in written), key=lambda each: each.name))

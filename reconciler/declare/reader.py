@@ -1,9 +1,12 @@
-"""Takes values out of the tree. What is not as expected is noted, and reading goes on."""
+"""Reads values from the YAML tree. A mistake is recorded and reading goes on, so that all are reported together."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
+from reconciler.declare.formats import DEFAULT_FORMAT, FormatRules
 from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.problems import Problems, nearest, quoted, suggestion
 
@@ -25,24 +28,30 @@ _OTHER_TOOLS_KEYS = {
 
 
 def escape(text: str) -> str:
-    """The spelling under which `text` is read back unchanged."""
+    """Return the spelling under which `text` is read back unchanged."""
     return text.replace("${", "$${")
 
 
+@dataclass(frozen=True, slots=True)
 class Reader:
-    def __init__(self, problems: Problems, variables: Mapping[str, str] | None, unknown: Callable[[str], str]) -> None:
-        """With `variables` None, references stay as written. `unknown` words the message for a name it lacks."""
-        self.problems = problems
-        self._variables = variables
-        self._unknown = unknown
+    """Reads values in one context: it fills in variables, parses text, and reports each mistake at its position."""
 
-    def reporting_to(self, problems: Problems) -> "Reader":
-        return Reader(problems, self._variables, self._unknown)
+    problems: Problems
+    variables: Mapping[str, str] | None = None
+    """If None, each `${name}` stays as it is written."""
+    unknown_variable: Callable[[str], str] = str
+    """Gives the message for a name that `variables` lacks."""
+    root: Path = Path()
+    environment: str = ""
+    environments: Collection[str] = ()
+    format: FormatRules = DEFAULT_FORMAT
+    """The format of the table that is being read."""
 
     def refuse(self, node: Node, message: str, *, at_key: bool = False) -> None:
         self.problems.add(node.problem(message, at_key=at_key))
 
     def fill(self, text: str) -> str:
+        """Replace each `${name}` with its value. Raises ValueError with a message for users."""
         length = len(text)
 
         def replace(match: re.Match[str]) -> str:
@@ -51,10 +60,10 @@ class Reader:
                 return "${"
             if not match[1]:
                 raise ValueError("write a variable as ${NAME}, or $${ for a literal ${")
-            if self._variables is None:
+            if self.variables is None:
                 return match[0]
-            if (value := self._variables.get(match[1])) is None:
-                raise ValueError(self._unknown(match[1]))
+            if (value := self.variables.get(match[1])) is None:
+                raise ValueError(self.unknown_variable(match[1]))
             if (length := length + len(value)) > MAX_FILLED_LENGTH:
                 raise ValueError(f"variables make this value longer than {MAX_FILLED_LENGTH:,} characters")
             return value
@@ -81,22 +90,28 @@ class Reader:
             self.refuse(node, str(error))
             return None
 
-    def optional(self, entries: Entries, key: str, parser: Callable[[str], T]) -> T | None:
-        node = entries.get(key)
+    def optional(self, node: Node | None, parser: Callable[[str], T]) -> T | None:
         return None if node is None or node.is_null else self.parse(node, parser)
 
-    def needed(self, owner: Node, entries: Entries, key: str, parser: Callable[[str], T]) -> T | None:
-        node = entries.get(key)
-        if node is not None and node.value != "":
+    def needed(self, node: Node, parser: Callable[[str], T]) -> T | None:
+        if node.value != "":
             return self.parse(node, parser)
-        if node is not None:
-            self.refuse(node, f"`{key}` needs a value", at_key=True)
-        elif isinstance(owner.value, dict) and not misspelled(key, owner.value):
-            self.refuse(owner, f"`{key}` is missing")
+        self.refuse(node, "this key needs a value", at_key=True)
         return None
 
+    def each(self, nodes: list[Node], parser: Callable[[str], T]) -> tuple[T, ...]:
+        """Return the values that are valid and not empty."""
+        return tuple(value for node in nodes if (value := self.parse(node, parser)))
+
+    def for_this_environment(self, node: Node, key: str) -> Node | None:
+        """Return the value, or this environment's entry if the value is a map by environment. None if it has none."""
+        found: Node | None = node
+        if isinstance(node.value, dict):
+            found = self.mapping(node, f"{key}, whose keys are environments", self.environments).get(self.environment)
+        return None if found is None or found.is_null else found
+
     def mapping(self, node: Node | None, what: str, keys: Collection[str] | None = None) -> Entries:
-        """The entries of a map, without those that `keys` lacks."""
+        """Return the entries of a map. If `keys` is given, report and leave out the others, but ignore `x-` keys."""
         if node is None or node.is_null:
             return {}
         if not isinstance(entries := node.value, dict):
@@ -112,14 +127,14 @@ class Reader:
 
 
 def items(node: Node | None) -> list[Node]:
-    """The items of a list. One value may stand without its brackets."""
+    """Return the items of a list. One value may stand without its brackets."""
     if node is None or node.is_null:
         return []
     return node.value if isinstance(node.value, list) else [node]
 
 
-def misspelled(key: str, written: Collection[str]) -> bool:
-    """Whether a missing key is there under another spelling, which has its own message."""
+def is_misspelled(key: str, written: Collection[str]) -> bool:
+    """Tell whether a missing key is there under another spelling, which has its own message."""
     return any(nearest(each, [key]) and len(each) <= len(key) + 2 for each in list(written)[:30])
 
 
@@ -136,10 +151,14 @@ def _unknown_key(key: str, value: Node, what: str, keys: Collection[str]) -> str
     return f"unknown key {quoted(key)} in {what}: {suggestion(key, keys)}"
 
 
-def choice(what: str, *options: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if (word := text.strip().lower()) not in options:
-            raise ValueError(f"unknown {what} {quoted(text)}: {suggestion(word, options)}")
-        return word
+class Choice:
+    """A parser that accepts one of a few words, in any letter case."""
 
-    return parse
+    def __init__(self, what: str, *options: str) -> None:
+        self.what = what
+        self.options = options
+
+    def __call__(self, text: str) -> str:
+        if (word := text.strip().lower()) not in self.options:
+            raise ValueError(f"unknown {self.what} {quoted(text)}: {suggestion(word, self.options)}")
+        return word

@@ -1,20 +1,18 @@
 """Carries over, into the file that `import --force` writes, what the old file says and a live table cannot.
 
-One file serves several environments. If a `${variable}` were replaced by its value in this one, or a rename's hint were
+One file serves several environments. If a `${variable}` were replaced by its value in this one, or `renamed_from` were
 dropped, the others would get this environment's name or retention, or an empty table.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from reconciler.declare.describe import Document
 from reconciler.declare.expressions import unquote
 from reconciler.declare.nodes import Entries, Node
 from reconciler.declare.reader import Reader, items
-from reconciler.declare.writing import CANCELLED, Template
+from reconciler.declare.writing import CANCELLED, Document, Template
 from reconciler.errors import ReconcileError
 from reconciler.model import locations
 from reconciler.model.table import Declaration, DeclaredTable, LiveTable
@@ -22,8 +20,8 @@ from reconciler.model.table import Declaration, DeclaredTable, LiveTable
 Place = tuple[str | int, ...]
 """The keys and indexes that lead to a value in a document."""
 
-_HINTS = ("renamed_from", "start_empty")
-_COPIED_WHOLE = (*_HINTS, "owns_files", "environments")
+_ONE_TIME_KEYS = ("renamed_from", "start_empty")
+_COPIED_WHOLE = (*_ONE_TIME_KEYS, "owns_files", "environments")
 _COLUMN_LISTS = ("columns", "fields")
 
 
@@ -33,18 +31,17 @@ class OldFile:
     declaration: Declaration
     reader: Reader
     """It has the variables of the environment that is imported."""
-    root: Path
 
 
 def carry_over(
     old: OldFile, live: LiveTable, document: Document, read: Callable[[Document], Declaration | None]
 ) -> Document:
-    """Return `document` with the old file's hints and variables. `read` gives what a document means here, if valid.
+    """Return `document` with the old file's variables and its keys such as `renamed_from`.
 
-    Raises ReconcileError if a variable no longer gives what the live table has.
+    `read` gives a document's declaration, if it is valid. Raises ReconcileError if a variable no longer matches.
     """
     entries = _entries(old.document)
-    document = _with_hints(old, live, document)
+    document = _with_one_time_keys(old, live, document)
     if (meaning := read(document)) is None:
         raise ReconcileError(
             f"a `renamed_from` in {old.document.file} does not fit the table as it is now: remove it, and import again"
@@ -60,16 +57,16 @@ def carry_over(
     return document
 
 
-def _with_hints(old: OldFile, live: LiveTable, document: Document) -> Document:
-    entries, hinted = _entries(old.document), deepcopy(document)
+def _with_one_time_keys(old: OldFile, live: LiveTable, document: Document) -> Document:
+    entries, result = _entries(old.document), deepcopy(document)
     kept = ["owns_files"]
-    if "columns" in hinted and isinstance(old.declaration, DeclaredTable):
-        _copy_column_hints(old, entries.get("columns"), hinted["columns"])
-        kept += _HINTS
+    if "columns" in result and isinstance(old.declaration, DeclaredTable):
+        _copy_column_keys(old, entries.get("columns"), result["columns"])
+        kept += _ONE_TIME_KEYS
         location = old.declaration.definition.location
         if location and locations.canonical(location) == locations.canonical(live.definition.location or location):
             kept.append("location")
-    return hinted | _copied(entries, kept)
+    return result | _copied(entries, kept)
 
 
 def _copied(entries: Entries, keys: Iterable[str]) -> Document:
@@ -100,10 +97,10 @@ def _same_columns(old: OldFile, node: Node | None, columns: list[Document]) -> I
             yield entries, indexes[name]
 
 
-def _copy_column_hints(old: OldFile, node: Node | None, columns: list[Document]) -> None:
+def _copy_column_keys(old: OldFile, node: Node | None, columns: list[Document]) -> None:
     for entries, index in _same_columns(old, node, columns):
-        columns[index] |= _copied(entries, _HINTS)
-        _copy_column_hints(old, entries.get("fields"), columns[index].get("fields", []))
+        columns[index] |= _copied(entries, _ONE_TIME_KEYS)
+        _copy_column_keys(old, entries.get("fields"), columns[index].get("fields", []))
 
 
 def _variables(

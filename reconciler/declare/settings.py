@@ -1,56 +1,50 @@
-"""The keys that a table can inherit, and how each layer of defaults overrides the one above."""
+"""The keys that a table can inherit, and how each file overrides what it inherits."""
 
-from collections.abc import Callable, Collection
+import re
 from dataclasses import dataclass, field
-from datetime import timedelta
-from functools import partial
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
 
-from reconciler.declare import keys
-from reconciler.declare.nodes import Entries, Node
+from pydantic import create_model
+
+from reconciler.declare.formats import FormatRules, format_of_property
+from reconciler.declare.nodes import Node
 from reconciler.declare.problems import quoted
-from reconciler.declare.properties import is_icebergs, refusal
-from reconciler.declare.reader import Reader, choice
-from reconciler.declare.units import parse_count, parse_duration, parse_size, parse_switch
-from reconciler.model.policy import (
-    MIN_SNAPSHOTS_PROPERTY,
-    SNAPSHOT_AGE_PROPERTY,
-    TARGET_SIZE_PROPERTY,
-    FilesPolicy,
-    Policy,
-    RowRetention,
+from reconciler.declare.reader import Choice, Reader
+from reconciler.declare.references import ColumnReferences
+from reconciler.declare.sections import (
+    ICEBERG_ONLY,
+    SWITCH,
+    TEXT,
+    TEXTS,
+    OnlyFor,
+    Section,
+    Value,
+    custom,
+    deferred,
+    map_of,
+    optional,
 )
-from reconciler.model.table import Format
+from reconciler.declare.task_settings import Group, NeverInherited, SetsProperty
+from reconciler.declare.tasks import TASKS
+from reconciler.declare.units import parse_switch
+from reconciler.model.policy import Policy
+from reconciler.model.record import PREFIX
+from reconciler.secrets import is_secret_key
 
+GROUPS = {task.group: [each for each in TASKS if each.group == task.group] for task in TASKS}
 _PROPERTY = "properties."
-_ICEBERG_ONLY = (
-    "files.rewrite_old_partitions",
-    "retention.snapshots",
-    "retention.min_snapshots",
-    "retention.orphan_files",
+_ONLY_FOR = {f"{task.group.key}.{key}": only.format for task in TASKS for key, only in task.marked(OnlyFor)}
+_PROPERTY_OF = {f"{task.group.key}.{key}": sets.name for task in TASKS for key, sets in task.marked(SetsProperty)}
+
+MAX_KEY_LENGTH = 255
+MAX_VALUE_LENGTH = 4000
+
+_TOP_LEVEL_KEYS = ("format-version", "comment", "location")
+_KEPT_BY_CATALOGS = re.compile(
+    r"uuid|snapshot-count|current-snapshot-.*|current-schema|default-partition-spec|default-sort-order"
+    r"|schema\.name-mapping\.default|table_type|(previous_)?metadata_location|EXTERNAL|transient_lastDdlTime"
 )
-_SETS_PROPERTY = {
-    "files.target_size": TARGET_SIZE_PROPERTY,
-    "retention.snapshots": SNAPSHOT_AGE_PROPERTY,
-    "retention.min_snapshots": MIN_SNAPSHOTS_PROPERTY,
-}
-
-
-def _orphan_age(text: str) -> timedelta:
-    if (age := parse_duration(text)) < timedelta(days=1):
-        raise ValueError("orphan_files must be at least 1d: younger files may belong to a write that is still running")
-    return age
-
-
-_PARSERS: dict[str, Callable[[str], object]] = {
-    "files.target_size": parse_size,
-    "files.min_files": partial(parse_count, least=2),
-    "files.rewrite_old_partitions": parse_switch,
-    "retention.snapshots": parse_duration,
-    "retention.min_snapshots": parse_count,
-    "retention.orphan_files": _orphan_age,
-}
-_extra_columns = choice("value of extra_columns", "block", "keep")
 
 
 class Setting(NamedTuple):
@@ -58,123 +52,178 @@ class Setting(NamedTuple):
     node: Node
 
 
+Overrides = list[tuple[str, Setting]]
+"""What one top-level key changes, by dotted key. A value of None cancels that key, or the whole of a top-level one."""
+
+
+@lru_cache(maxsize=1024)
+def _applies_to(format_: FormatRules, key: str) -> bool:
+    owner = format_of_property(key.removeprefix(_PROPERTY))
+    return owner in (None, format_) and _ONLY_FOR.get(key, format_.name) == format_.name
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     by_key: dict[str, Setting] = field(default_factory=dict)
-    """Under dotted keys, such as `retention.snapshots`. `files` itself is there while compaction is on."""
-    environment: str = ""
-    """The environment that a folder's defaults were resolved for, which is one of `environments`."""
-    environments: Collection[str] = ()
+    """Under dotted keys, such as `retention.snapshots`. A group that is a switch is there itself while it is on."""
 
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.by_key[key].value if key in self.by_key else default
+    def for_format(self, format_: FormatRules) -> "Settings":
+        """Leave out the settings and properties that only tables of another format inherit."""
+        return Settings({key: setting for key, setting in self.by_key.items() if _applies_to(format_, key)})
 
-    def for_format(self, format_: Format) -> "Settings":
-        if format_ == "iceberg":
-            return self
-        return Settings(
-            {
-                key: setting
-                for key, setting in self.by_key.items()
-                if key not in _ICEBERG_ONLY and not is_icebergs(key.removeprefix(_PROPERTY))
-            }
-        )
+    def under(self, top_key: str) -> dict[str, Any]:
+        prefix = f"{top_key}."
+        return {key.removeprefix(prefix): each.value for key, each in self.by_key.items() if key.startswith(prefix)}
 
-    def properties(self) -> dict[str, str]:
-        return {key.removeprefix(_PROPERTY): s.value for key, s in self.by_key.items() if key.startswith(_PROPERTY)}
+    @property
+    def keeps_extra_columns(self) -> bool:
+        return "extra_columns" in self.by_key and self.by_key["extra_columns"].value == "keep"
 
-    def policy(self, rows: RowRetention | None = None, allow: tuple[str, ...] = ()) -> Policy:
-        files = FilesPolicy(
-            self.get("files.target_size"),
-            self.get("files.min_files", FilesPolicy().min_files),
-            self.get("files.rewrite_old_partitions", False),
-        )
-        return Policy(
-            files if "files" in self.by_key else None,
-            rows,
-            self.get("retention.snapshots"),
-            self.get("retention.min_snapshots"),
-            self.get("retention.orphan_files"),
-            allow,
-        )
+    def policy(self, columns: ColumnReferences | None = None, **others: Any) -> Policy:
+        """Return the policy of every task that is on, with the other fields given."""
+        for group, tasks in GROUPS.items():
+            values = self.under(group.key)
+            for task in tasks:
+                own = {key: values[key] for key in task.known_keys() if key in values}
+                if own or group.key in self.by_key:
+                    others |= task.model_construct(**own).to_policy(columns)
+        return Policy(**others)
 
     def inherited(self, file: str) -> dict[str, str]:
+        """Return the defaults file behind each setting that `file` does not make itself."""
         return {key: setting.node.file for key, setting in self.by_key.items() if setting.node.file != file}
 
-
-def overlay(reader: Reader, inherited: Settings, entries: Entries, format_: Format = "iceberg") -> Settings:
-    """`inherited`, overridden by what `entries` says. `retention.rows` is left as its node."""
-    merged = dict(inherited.for_format(format_).by_key)
-    if value := reader.optional(entries, "extra_columns", _extra_columns):
-        merged["extra_columns"] = Setting(value, entries["extra_columns"])
-    for section in ("properties", "files", "retention"):
-        if (node := entries.get(section)) is None or node.is_null:
-            continue
-        if (switch := _switch(reader, node)) is False:
-            merged = {key: setting for key, setting in merged.items() if key.partition(".")[0] != section}
-        elif section == "properties":
-            _overlay_properties(reader, merged, node, format_, inherited)
-        else:
-            if section == "files":
-                merged["files"] = Setting(True, node)
-            if not (switch and section == "files"):
-                _overlay_policy(reader, merged, section, node, format_)
-    if format_ == "iceberg":
-        _check_set_once(reader, merged)
-    return Settings(merged)
+    def overridden_by(self, reader: Reader, file: "Inheritable") -> "Settings":
+        merged = self.for_format(reader.format).by_key
+        if file.extra_columns:
+            merged["extra_columns"] = Setting(file.extra_columns, file.written["extra_columns"])
+        for top_key in ("properties", *(group.key for group in GROUPS)):
+            for key, setting in getattr(file, top_key) or ():
+                if setting.value is not None:
+                    merged[key] = setting
+                elif key == top_key:
+                    merged = {key: kept for key, kept in merged.items() if key.partition(".")[0] != top_key}
+                elif not merged.pop(key, None) and setting.node.value == "" and key not in self.by_key:
+                    advice = 'write `key: value`, "" for an empty value, and quotes around commas inside { }'
+                    reader.refuse(setting.node, f"this property has no value: {advice}", at_key=True)
+        for key, name in _PROPERTY_OF.items() if reader.format.mirrors_settings else ():
+            if key in merged and (twin := merged.get(_PROPERTY + name)):
+                other = merged[key].node
+                message = f"{key} ({other.file}:{other.line}) also sets {name}: keep one of them"
+                reader.refuse(twin.node, message, at_key=True)
+        return Settings(merged)
 
 
-def _switch(reader: Reader, node: Node) -> bool | None:
+def _as_switch(reader: Reader, node: Node) -> bool | None:
     try:
         return parse_switch(reader.fill(node.value)) if isinstance(node.value, str) else None
     except ValueError:
         return None
 
 
-def _overlay_policy(reader: Reader, merged: dict[str, Setting], section: str, node: Node, format_: Format) -> None:
-    if isinstance(node.value, str) and reader.text(node) is None:
-        return
-    for name, child in reader.mapping(node, section, keys.FILES if section == "files" else keys.RETENTION).items():
-        key = f"{section}.{name}"
-        if _switch(reader, child) is False:
-            merged.pop(key, None)
-        elif child.is_null:
-            reader.refuse(child, f"`{name}` needs a value, or `off` to cancel an inherited one", at_key=True)
-        elif format_ == "hive" and key in _ICEBERG_ONLY:
-            reader.refuse(child, f"{key} is for Iceberg tables: remove it from this Hive table", at_key=True)
-        elif key == "retention.rows":
-            merged[key] = Setting(child, child)
-        elif (value := reader.parse(child, _PARSERS[key])) is not None:
-            merged[key] = Setting(value, child)
+def why_property_is_refused(key: str, value: str, format_: FormatRules) -> str | None:
+    """Say why a file cannot declare this property, or return None if it can. The value is never repeated."""
+    if not key.strip() or len(key) > MAX_KEY_LENGTH:
+        return f"a property's key needs 1 to {MAX_KEY_LENGTH} characters"
+    if key.startswith(PREFIX):
+        return f"properties that start with {PREFIX} are reconcile's own records: remove {key}"
+    if key in _TOP_LEVEL_KEYS:
+        return f"{key} is not a property: move it beside `table:`, as `{key.replace('-', '_')}:` with the same value"
+    if _KEPT_BY_CATALOGS.fullmatch(key) or (format_.reserved_properties and format_.reserved_properties.fullmatch(key)):
+        return f"the property {key} is kept by the catalog or by engines, which would overwrite it: remove it"
+    # Per-column settings end in a column's name, and a column may well be called `token`.
+    if is_secret_key(re.sub(r"^(write\..*?\.column)\..*", r"\1", key)) or _holds_password(value):
+        return f"the property {key} looks like a credential, which every reader of the table would see: remove it"
+    if len(value) > MAX_VALUE_LENGTH:
+        return f"the value of {key} has {len(value):,} characters, and catalogs hold {MAX_VALUE_LENGTH:,}: shorten it"
+    for keys, (values, wanted) in format_.property_values.items():
+        if re.fullmatch(keys, key) and not re.fullmatch(values, value):
+            return f"{format_.title} cannot read this value of {key}: write {wanted}"
+    return None
 
 
-def _overlay_properties(
-    reader: Reader, merged: dict[str, Setting], node: Node, format_: Format, inherited: Settings
-) -> None:
-    seen = set()
+def _holds_password(value: str) -> bool:
+    return re.search(r"://[^/:@\s]*:[^/@\s]+@|\bpassword=[^\s&;]", value[:MAX_VALUE_LENGTH], re.I) is not None
+
+
+def _read_properties(reader: Reader, node: Node) -> Overrides:
+    if _as_switch(reader, node) is False:
+        return [("properties", Setting(None, node))]
+    overrides, seen = [], set()
     for written, child in reader.mapping(node, "properties").items():
         if (key := reader.text(Node(written, child.key))) is None:
             continue
         if key in seen:
-            reader.refuse(child, f"the property {quoted(key)} is repeated", at_key=True)
+            reader.refuse(child, f"the property {quoted(key)} is repeated: keep one", at_key=True)
         seen.add(key)
         if child.plain and child.value in ("", "~"):
-            merged.pop(_PROPERTY + key, None)
-            if child.value == "" and _PROPERTY + key not in inherited.by_key:
-                advice = 'write `key: value`, "" for an empty value, and quotes around a value with commas inside { }'
-                reader.refuse(child, f"this property has no value: {advice}", at_key=True)
+            overrides.append((_PROPERTY + key, Setting(None, child)))
         elif isinstance(child.value, dict):
             reader.refuse(child, f"the value of {quoted(key)} must be text: write a dotted key in full, or add quotes")
         elif (value := reader.text(child)) is not None:
-            if reason := refusal(key, value, format_):
+            if reason := why_property_is_refused(key, value, reader.format):
                 reader.refuse(child, reason, at_key=True)
             else:
-                merged[_PROPERTY + key] = Setting(value, child)
+                overrides.append((_PROPERTY + key, Setting(value, child)))
+    return overrides
 
 
-def _check_set_once(reader: Reader, merged: dict[str, Setting]) -> None:
-    for key, name in _SETS_PROPERTY.items():
-        if key in merged and (twin := merged.get(_PROPERTY + name)):
-            other = merged[key].node
-            message = f"{key} ({other.file}:{other.line}) also sets {name}: keep one of them"
-            reader.refuse(twin.node, message, at_key=True)
+def _read_group(group: Group, model: type[Section], in_defaults: bool, reader: Reader, node: Node) -> Overrides:
+    if (switch := _as_switch(reader, node)) is False:
+        return [(group.key, Setting(None, node))]
+    overrides = [(group.key, Setting(True, node))] if group.is_switch and not node.is_null else []
+    if (switch and group.is_switch) or (isinstance(node.value, str) and reader.text(node) is None):
+        return overrides
+    refused = dict(model.marked(NeverInherited)) if in_defaults else {}
+    entries = {}
+    for key, child in reader.mapping(node, group.key, model.known_keys()).items():
+        if _as_switch(reader, child) is False:
+            overrides.append((f"{group.key}.{key}", Setting(None, child)))
+        elif child.is_null:
+            reader.refuse(child, f"`{key}` needs a value, or `off` to cancel an inherited one", at_key=True)
+        elif key in refused:
+            message = f"{group.key}.{key} {refused[key].because}, so it is never inherited: declare it on each table"
+            reader.refuse(child, message, at_key=True)
+        else:
+            entries[key] = child
+    read = model.from_entries(reader, node, entries)
+    values = ((key, Setting(getattr(read, key), child)) for key, child in read.written.items())
+    return overrides + [(f"{group.key}.{key}", setting) for key, setting in values if setting.value is not None]
+
+
+def _group_field(group: Group, in_defaults: bool) -> Any:
+    """Join the settings of a group's tasks into one model, in which each also accepts `off`."""
+    fields: dict[str, Any] = {}
+    for task in GROUPS[group]:
+        only_off = dict(task.marked(NeverInherited)) if in_defaults else {}
+        for key, value in task.marked(Value):
+            info = task.model_fields[key]
+            shape = SWITCH if key in only_off else value.shape | SWITCH
+            markers = (each for each in info.metadata if each is not value)
+            fields[key] = (Any, custom(info.description or "", value.read, shape, *markers))
+    model = create_model(group.key.title(), __base__=Section, **fields)
+    return custom(group.description, partial(_read_group, group, model, in_defaults), model | SWITCH)
+
+
+class Inheritable(Section):
+    """The keys that defaults and table files share. `with_task_groups` adds those of the maintenance tasks."""
+
+    properties: Overrides | None = custom(
+        "Table properties to manage. `~` as a value cancels an inherited one.", _read_properties, map_of(TEXT) | SWITCH
+    )
+    extra_columns: str | None = optional(
+        "What to do about an undeclared column: block (the default) or keep.", Choice("extra_columns", "block", "keep")
+    )
+    environments: Node | None = deferred("The environments that have the table. All if left out.")
+    owns_files: Node | None = deferred(
+        "The environments in which the table owns its folder, though it is outside the warehouse.", TEXTS, ICEBERG_ONLY
+    )
+
+
+File = TypeVar("File", bound=Inheritable)
+
+
+def with_task_groups(name: str, base: type[File], *, in_defaults: bool) -> type[File]:
+    """Return `base` with a field for each group of task settings, such as `files` and `retention`."""
+    fields: dict[str, Any] = {group.key: (Any, _group_field(group, in_defaults)) for group in GROUPS}
+    return create_model(name, __base__=base, **fields)

@@ -1,6 +1,7 @@
-"""Finds a project's files, on disk or among those of a git ref."""
+"""Finds a project's files, on disk or in a git commit, and resolves the local paths that they name."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -14,9 +15,13 @@ TABLES = "tables"
 DEFAULTS_FILES = ("_defaults.yaml", "_defaults.yml")
 MAX_FILE_SIZE = 4 * MIB
 
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
+_RELATIVE_FILE_URI = re.compile(r"file:(?://(?!/|localhost/)|(?!/))")
+_SQLITE = re.compile(r"(sqlite(?:\+\w+)?:///)(?!/|:memory:|file:)([^?]+)(.*)", re.S)
+
 
 def is_table_file(file: str) -> bool:
-    """Defaults count too. Hidden files do not: editors and archivers leave them about."""
+    """Tell whether a file declares tables or defaults. Hidden files do not, as editors and archivers create them."""
     return file.startswith(f"{TABLES}/") and file.lower().endswith((".yaml", ".yml")) and "/." not in file
 
 
@@ -69,7 +74,7 @@ class Sources:
             return None
 
     def documents(self, file: str) -> list[Node] | None:
-        """None if the file cannot be read, which has been reported."""
+        """Return the file's YAML documents, or report why it cannot be read and return None."""
         if (content := self._read(file)) is None:
             return None
         if len(content) > MAX_FILE_SIZE:
@@ -80,5 +85,31 @@ class Sources:
     def only_document(self, file: str) -> Node | None:
         documents = self.documents(file) or []
         for extra in documents[1:]:
-            self._problems.add(extra.problem("this file holds one document: remove the --- above"))
+            self._problems.add(extra.problem("this file may hold only one document: remove the --- above"))
         return documents[0] if documents else None
+
+
+def _absolute(root: Path, path: str) -> str:
+    return os.path.normpath(root / os.path.expanduser(path))
+
+
+def anchor_location(root: Path, location: str) -> str:
+    """Make a local location absolute, so that it means the same from any working directory."""
+    if relative := _RELATIVE_FILE_URI.match(location):
+        location = location[relative.end() :]
+    return location if _URI.match(location) else "file://" + _absolute(root, location)
+
+
+def anchor_catalog(root: Path, properties: Mapping[str, str]) -> dict[str, str]:
+    """Make the paths of a SQLite catalog and of a local warehouse absolute."""
+    anchored = dict(properties)
+    uri, warehouse = properties.get("uri", ""), properties.get("warehouse", "")
+    if (sqlite := _SQLITE.fullmatch(uri)) and not sqlite[2].startswith("${"):
+        in_uri = Path(str(root).replace("%", "%25").replace("?", "%3F"))  # SQLAlchemy unescapes the path
+        anchored["uri"] = sqlite[1] + _absolute(in_uri, sqlite[2]) + sqlite[3]
+    kind = properties.get("type", "").lower()
+    takes_folder = kind in ("sql", "hive", "in-memory") or (not kind and uri.startswith(("sqlite", "postg", "thrift")))
+    is_path = warehouse.startswith((".", "/", "~", "file:")) or (kind == "glue" and re.match(r"[^:]*/", warehouse))
+    if warehouse and (takes_folder or is_path) and not warehouse.startswith("${"):
+        anchored["warehouse"] = anchor_location(root, warehouse)
+    return anchored

@@ -1,4 +1,4 @@
-"""Turns the YAML parser's complaints into messages that say what to type."""
+"""Turns the YAML parser's errors into messages that say what to type."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def explain(file: str, content: bytes, error: yaml.MarkedYAMLError | yaml.reader
 
 
 def _missing_space(lines: list[str], at: int) -> str | None:
-    """The parser trips over a missing space only lines later. Web pages and chats turn spaces into lookalikes."""
+    """Look a few lines back for a missing space, or a lookalike pasted from a web page. The parser notices late."""
     for number in range(min(at, len(lines) - 1), max(at - 10, -1), -1):
         if odd := re.match(r"[ -]*(?:[\w.-]+:)?([^\S\t ]|[\u200b\ufeff])", lines[number][:500]):
             return f"replace the invisible character U+{ord(odd[1]):04X} on line {number + 1} with a plain space"

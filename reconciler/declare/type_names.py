@@ -3,8 +3,8 @@
 Where engines disagree about a name, such as `float` or `timestamp`, it means what it means in the table's format.
 """
 
+from reconciler.declare.formats import FormatRules
 from reconciler.declare.problems import nearest, quoted
-from reconciler.model.table import Format
 from reconciler.model.types import Primitive
 
 
@@ -36,23 +36,6 @@ _NAMES = _by_spelling(
     | {name: name for name in ("date", "uuid", "fixed", "timestamp_ns", "timestamptz_ns")}
     | {name: name for name in ("variant", "geometry", "unknown", "void")}
 )
-_IN_FORMAT: dict[Format, dict[str, str]] = {
-    "iceberg": {"tinyint": "int", "smallint": "int", "char": "string", "timestamp_ntz": "timestamp"},
-    "hive": {"long": "bigint", "timestamptz": "timestamp"},
-}
-_MISSING: dict[Format, dict[str, str]] = {
-    "iceberg": {"void": "unknown, with `format_version: 3`"},
-    "hive": _by_spelling(
-        {
-            "string": "uuid, time",
-            "binary": "fixed, geometry, geography",
-            "timestamp, which holds microseconds": "timestamp_ns, timestamptz_ns",
-            "void": "unknown",
-        }
-    ),
-}
-"""The types that only the other format has, and what to write in their place."""
-
 _SEMI_STRUCTURED = "string for the JSON text, or variant, which in Iceberg needs `format_version: 3`"
 _SERIAL = "and let the writer number the rows, because a table has no sequence"
 _ADVICE = _by_spelling(
@@ -92,24 +75,23 @@ _FLOAT_BITS, _DOUBLE_BITS = 24, 53
 _LONGEST_HIVE_VARCHAR = 65_535
 
 
-def require_known(word: str, format_: Format) -> None:
+def require_known(word: str, format_: FormatRules) -> None:
     """Raise ValueError, with what to write instead, unless a table of this format can have the type."""
-    table = "an Iceberg table" if format_ == "iceberg" else "a Hive table"
-    if advice := _ADVICE.get(word) or _MISSING[format_].get(_NAMES.get(word, "")):
-        raise ValueError(f"{table} has no type {word}: write {advice}")
+    if advice := _ADVICE.get(word) or format_.missing_types.get(_NAMES.get(word, "")):
+        raise ValueError(f"{format_.a_table} has no type {word}: write {advice}")
     if word in _NAMES:
         return
-    usable = {spelling: name for spelling, name in _NAMES.items() if name not in _MISSING[format_]}
-    names = sorted({_IN_FORMAT[format_].get(name, name) for name in usable.values()})
+    usable = {spelling: name for spelling, name in _NAMES.items() if name not in format_.missing_types}
+    names = sorted({format_.type_names.get(name, name) for name in usable.values()})
     if meant := nearest(word, [*usable, "list", "array", "map", "struct"]):
         raise ValueError(f"unknown type {quoted(word)}: did you mean {meant}?")
     raise ValueError(f"unknown type {quoted(word)}: expected one of {', '.join(names)}")
 
 
-def primitive(word: str, numbers: list[int], format_: Format) -> Primitive:
+def primitive(word: str, numbers: list[int], format_: FormatRules) -> Primitive:
     """Return the type that a known name gives, with the length or precision that followed it."""
     name = _NAMES[word]
-    stored = _IN_FORMAT[format_].get(name, name)
+    stored = format_.type_names.get(name, name)
     if name == "decimal":
         return _decimal(word, numbers, format_)
     if name in ("string", "char", "binary", "fixed"):
@@ -125,10 +107,10 @@ def primitive(word: str, numbers: list[int], format_: Format) -> Primitive:
     raise ValueError(f"the type {word} takes no such length or precision: write {stored}")
 
 
-def _with_length(word: str, name: str, length: int | None, format_: Format) -> str:
+def _with_length(word: str, name: str, length: int | None, format_: FormatRules) -> str:
     if name == "fixed":
         return f"fixed[{length}]"
-    if format_ == "iceberg" or name == "binary":
+    if not format_.has_string_lengths or name == "binary":
         return name
     if name == "char" and (length or word != "bpchar"):  # PostgreSQL's bare bpchar has no limit
         return f"char({length or 1})"
@@ -136,10 +118,10 @@ def _with_length(word: str, name: str, length: int | None, format_: Format) -> s
     return f"varchar({length})" if length and (length <= _LONGEST_HIVE_VARCHAR or word == "varchar") else "string"
 
 
-def _with_fraction(word: str, name: str, digits: int, format_: Format) -> Primitive:
+def _with_fraction(word: str, name: str, digits: int, format_: FormatRules) -> Primitive:
     if digits <= _MICROSECONDS:
         return Primitive(name)
-    has_nanoseconds = format_ == "iceberg" and name != "time"
+    has_nanoseconds = format_.has_nanoseconds and name != "time"
     if has_nanoseconds and digits <= _NANOSECONDS:
         return Primitive(f"{name}_ns")
     finer = f", or {name}_ns with `format_version: 3` for nanoseconds" if has_nanoseconds else ""
@@ -149,11 +131,12 @@ def _with_fraction(word: str, name: str, digits: int, format_: Format) -> Primit
     )
 
 
-def _decimal(word: str, numbers: list[int], format_: Format) -> Primitive:
+def _decimal(word: str, numbers: list[int], format_: FormatRules) -> Primitive:
     too_wide = "write decimal(38,9) or another that fits the values, or string to keep every digit"
     if not numbers and word.startswith("big"):
         raise ValueError(f"{word} has 76 digits, and a decimal holds 38: {too_wide}")
-    numbers = numbers or ([38] if word == "number" else [10] if format_ == "hive" else [])
+    usual = 38 if word == "number" else format_.default_decimal_precision
+    numbers = numbers or ([usual] if usual else [])
     if len(numbers) not in (1, 2):
         raise ValueError(
             f"{word} needs a precision and a scale, as in decimal(12,2). Without them it is decimal(38,9) in "

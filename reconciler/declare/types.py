@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from reconciler.declare.expressions import unquote
+from reconciler.declare.formats import DEFAULT_FORMAT, FORMATS, FormatRules
 from reconciler.declare.problems import quoted
 from reconciler.declare.type_names import PHRASES, primitive, require_known
 from reconciler.model.table import Format
@@ -12,7 +13,7 @@ from reconciler.model.types import Field, ListOf, MapOf, Primitive, Struct, Type
 MAX_DEPTH = 32
 MAX_LENGTH = 100_000
 BARE_STRUCT = Struct(())
-"""Stands, by identity, for a `struct` that `fields` is to fill."""
+"""A `struct` written without its fields, which the `fields` key then lists. Compare it with `is`."""
 
 _TOKEN = re.compile(r"""`(?:[^`]|``)++`|'(?:[^']|'')*+'|"(?:[^"]|"")++"|\w[\w$-]*|\S""")
 _CLOSING = {"<": ">", "(": ")", "[": "]"}
@@ -30,11 +31,11 @@ _CLAUSES = {
 
 
 @lru_cache(maxsize=4096)
-def parse_type(text: str, format_: Format = "iceberg") -> Type:
-    """Raises ValueError with a message for users."""
+def parse_type(text: str, format_: Format = DEFAULT_FORMAT.name) -> Type:
+    """Parse a column's type for a table of this format. Raises ValueError with a message for users."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"the type is longer than {MAX_LENGTH:,} characters: list its fields under `fields`")
-    parser = _Parser(text, format_)
+    parser = _Parser(text, FORMATS[format_])
     found = parser.type(1)
     parser.take("null")
     for words, advice in _CLAUSES.items():
@@ -58,7 +59,7 @@ def _unquote_text(token: str) -> str:
 
 
 class _Parser:
-    def __init__(self, text: str, format_: Format) -> None:
+    def __init__(self, text: str, format_: FormatRules) -> None:
         self.text = text
         self.format = format_
         self.tokens: list[str] = _TOKEN.findall(text)
@@ -133,12 +134,13 @@ class _Parser:
 
     def multiset(self, element: Type) -> MapOf:
         """Flink stores a multiset as a map from each element to its count."""
-        return MapOf(Field("key", element, required=True), Field("value", Primitive("int"), self.format == "iceberg"))
+        count = Field("value", Primitive("int"), self.format.enforces_required)
+        return MapOf(Field("key", element, required=True), count)
 
     def required(self) -> bool:
         required = not self.take("null") and self.take("not", "null")
-        if required and self.format == "hive":
-            raise ValueError("a Hive table cannot enforce `not null`: remove it, or use an Iceberg table")
+        if required and not self.format.enforces_required:
+            raise ValueError(f"{self.format.a_table} cannot enforce `not null`: remove it, or use an Iceberg table")
         return required
 
     def struct(self, depth: int, close: str) -> Struct:
@@ -150,7 +152,7 @@ class _Parser:
                 raise ValueError("every field of a struct needs a name and a type, as in struct<a:int, b:string>")
             token = self.pop()
             name = _unquote_text(token) if token.startswith('"') else unquote(token)
-            if (key := name.lower() if self.format == "hive" else name) in fields:
+            if (key := self.format.fold(name)) in fields:
                 raise ValueError(f"the field {quoted(name)} is repeated in the type")
             self.take(":")
             fields[key] = Field(name, self.type(depth + 1), self.required(), self.comment())

@@ -15,7 +15,7 @@ _BYTES = {"b": 1, "byte": 1, "bytes": 1} | {
 }
 _DAY = 86400
 _MONTH, _YEAR = 31 * _DAY, 366 * _DAY
-"""The longest that they get, so that nothing is deleted before the calendar allows."""
+"""A month and a year count at their longest, so that nothing is deleted earlier than the calendar says."""
 _SECONDS = {
     name: seconds
     for seconds, names in {
@@ -84,3 +84,8 @@ def parse_switch(text: str) -> bool:
     if (value := _SWITCHES.get(text.strip().lower())) is None:
         raise ValueError(f"expected true or false, found {quoted(text)}")
     return value
+
+
+def write_size(size: int) -> str:
+    """Spell a size exactly, in the largest unit that divides it."""
+    return next(f"{size // _BYTES[unit]}{unit.upper()}" for unit in ("gb", "mb", "kb", "b") if size % _BYTES[unit] == 0)

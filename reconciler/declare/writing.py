@@ -1,4 +1,4 @@
-"""Writes YAML as a careful person would type it: indented lists, and quotes only where they are needed."""
+"""Writes readable YAML, with indented lists, and quotes only where they are needed."""
 
 import sys
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import yaml
 
 from reconciler.declare.reader import escape
+
+Document = dict[str, Any]
 
 
 class Word(str):
@@ -48,7 +50,7 @@ _Dumper.add_representer(Word, _Dumper.word)
 _Dumper.add_representer(Inline, _Dumper.inline)
 
 
-def to_yaml(document: dict[str, Any]) -> str:
+def to_yaml(document: Document) -> str:
     text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
     return text.removesuffix("...\n") if text.endswith("\n...\n") else text
 

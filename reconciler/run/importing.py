@@ -118,7 +118,7 @@ class _Importer:
     def old_file(self, declaration: Declaration) -> OldFile:
         if (document := self.loader.only_document(declaration.source.file)) is None:
             raise ReconcileError(f"{declaration.source.file} changed meanwhile: import the table again")
-        return OldFile(document, declaration, self.reader, self.root)
+        return OldFile(document, declaration, self.reader)
 
     def free_file(self, name: TableName) -> str:
         """Names that differ only in letter case are one file on macOS and Windows."""
@@ -132,7 +132,7 @@ class _Importer:
         had = dict(self.contents[file])
         if any("environments" in each.source.key_lines for each in had.values()):
             return list(had)
-        return None if self.defaults.covers(dirname(file), {}) else [self.environment]
+        return None if self.defaults.is_in_environment(dirname(file), {}) else [self.environment]
 
     def replace(self, file: str, text: str) -> None:
         path = self.root / file

@@ -8,7 +8,6 @@ import jsonschema
 import pytest
 import yaml
 
-from reconciler.declare import keys
 from reconciler.declare.json_schema import schema_text
 from tests.declare.loading import TABLE, load
 from tests.declare.test_project import PROJECT
@@ -52,7 +51,8 @@ def test_the_references_examples_are_valid():
 
 
 def test_the_reference_names_every_key():
-    maps = [value for name, value in vars(keys).items() if name.isupper() and name != "STORED_AS"]
+    schemas = [json.loads(schema_text(kind)) for kind in ("table", "defaults", "project")]
+    maps = [each["properties"] for schema in schemas for each in (schema, *schema["definitions"].values())]
     assert [
         key for each in maps for key in each if not re.search(rf"[`.]{key}[`:]|^ *{key}:|[{{ ]{key}:", REFERENCE, re.M)
     ] == []

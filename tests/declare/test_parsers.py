@@ -97,7 +97,7 @@ def test_table_names():
         (parse_partition_field, "bucket(id)", "whole number"),
         (parse_partition_field, "bucket(0, id)", "out of range"),
         (parse_partition_field, "dya(ts)", "did you mean 'day'"),
-        (parse_partition_field, "a, b", "one to a list item"),
+        (parse_partition_field, "a, b", "one per list item"),
         (parse_table_name, "orders", "needs a namespace"),
         (parse_table_name, "ods..orders", "not a table name"),
         (parse_table_name, "ods.`../x`", "folder"),

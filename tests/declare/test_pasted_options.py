@@ -48,7 +48,7 @@ def test_sort_orders_and_identifiers():
         (TABLE + "partition_by: PARTITION BY HASH (id)", "bucket(16, id)"),
         (TABLE + "partition_by: RANGE_BUCKET(id, GENERATE_ARRAY(0, 100, 10))", "truncate(10, id)"),
         (TABLE + "partition_by: DATE_TRUNC('week', ts)", "no other unit"),
-        (TABLE + "partition_by: DATE(_PARTITIONTIME)", "no time of ingestion"),
+        (TABLE + "partition_by: DATE(_PARTITIONTIME)", "does not record when rows arrive"),
         (TABLE + "sort_by: zorder(id, ts)", "list the columns"),
         (TABLE + "partition_by: [ARRAY['id']]", "put the value in quotes: \"ARRAY['id']\""),
         (HIVE + "partition_by: (dt string)", "write only its name"),

@@ -138,7 +138,7 @@ OTHER = "---\ntable: ods.u\ncolumns: [{name: a, type: int}]\n"
         (TABLE + "  - {name: x, type: int, comment: a, b}", "10:38", "holds a comma"),
         (TABLE + "  - {name: x, type: nope}\nsort_by: [x]", "10:21", "unknown type"),
         (TABLE + "  - {name: x, type: struct}", "10:21", "needs `fields`"),
-        (TABLE + "  - {name: x, type: int, fields: [{name: a, type: int}]}", "10:26", "bare struct"),
+        (TABLE + "  - {name: x, type: int, fields: [{name: a, type: int}]}", "10:26", "the word `struct`"),
         (TABLE + "  - {name: x, type: list<timestamp_ns>}\nformat_version: 2", "10:21", "format_version: 3"),
         (TABLE + "comment: See #12", "10:10", "drops everything"),
         (TABLE + "  - {name: x\xa0, type: int}", "10:12", "invisible"),
@@ -168,7 +168,7 @@ OTHER = "---\ntable: ods.u\ncolumns: [{name: a, type: int}]\n"
         (TABLE + "renamed_from: ods.u\n" + OTHER + "renamed_from: ods.t", "10:15", "cycle"),
         (TABLE + "renamed_from: ods.v\n" + OTHER + "renamed_from: ods.v", "14:15", "both renamed"),
         (TABLE + "renamed_from: ods.u\n---\n{table: ods.u, drop: with_data}", "10:15", "dropped at tables/t.yaml:12"),
-        (TABLE + "location: s3://b/t\n" + OTHER + "location: s3a://b/t/u", "14:11", "lies in that of ods.t"),
+        (TABLE + "location: s3://b/t\n" + OTHER + "location: s3a://b/t/u", "14:11", "is inside that of ods.t"),
         (TABLE + "location: s3:/b/t", "10:11", "no bucket"),
         (TABLE + "---\n" + TABLE, "11:8", "also declared at tables/t.yaml:1"),
         (TABLE + "drop: with_data", "2:1", "beside `drop`"),
@@ -221,4 +221,12 @@ def test_all_mistakes_are_reported_together():
         ["tables/a.yaml", "10"],
         ["tables/a.yaml", "11"],
         ["tables/b/c.yml", "2"],
+    ]
+
+
+def test_a_wrong_value_hides_no_mistake_that_depends_on_its_neighbours():
+    text = columns("{name: a, type: int, required: maybe}", "{name: a, type: int, colour: red}")
+    found = mistakes(text + "sort_by: [b]\nretention: {rows: {column: a, keep: soon}}\nwritten: x")
+    assert [each.split(": ")[0].removeprefix("tables/t.yaml:") for each in found] == [
+        *("3:36", "4:5", "4:26", "5:11", "6:28", "6:37", "7:1")
     ]

@@ -1,6 +1,6 @@
 """One workload's results as a Markdown table, with the goals that they are held to."""
 
-from reconciler.model.units import show_size
+from reconciler.core.units import show_size
 
 
 class Report:

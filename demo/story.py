@@ -11,7 +11,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import DateType, DecimalType, LongType, NestedField, StringType, TimestamptzType
 
-from reconciler.model.record import Record, record_properties
+from reconciler.core.record import Record, record_properties
 
 ORDERS = Schema(
     NestedField(1, "order_id", StringType(), required=True),

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from reconciler.job import Job
-from reconciler.model.history import Entry
-from reconciler.model.names import TableName
-from reconciler.model.table import LiveTable, Occupant
-from reconciler.plan.definition import Change
-from reconciler.plan.facts import Question
-from reconciler.plan.result import Done
-from reconciler.plan.situation import Situation
-from reconciler.steps.base import MaintenanceStep
-from reconciler.steps.table import DropTable
+from reconciler.core.facts import Question
+from reconciler.core.history import Entry
+from reconciler.core.names import TableName
+from reconciler.core.plan import Done
+from reconciler.core.step import MaintenanceStep
+from reconciler.core.table import LiveTable, Occupant
+from reconciler.definition.change import Change
+from reconciler.definition.steps.table import DropTable
+from reconciler.maintenance.situation import Situation
+from reconciler.runtime.job import Job
 
 
 class Backend(Protocol):

@@ -21,8 +21,8 @@ from reconciler.cli.commands import (
     status,
     validate,
 )
-from reconciler.secrets import remember_secrets
-from reconciler.signals import handle_stop_signals
+from reconciler.core.secrets import remember_secrets
+from reconciler.runtime.signals import handle_stop_signals
 
 _INTERRUPTED = 130  # what Typer makes of Ctrl-C
 _SHARED_OPTIONS = {"--project": 1, "--env": 1, "--debug": 0}

@@ -6,13 +6,13 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from reconciler.cli import output
-from reconciler.declare.problems import InvalidProject
-from reconciler.model.units import MIB
-from reconciler.plan.result import Plan, TableResult
+from reconciler.core.plan import Plan, TableResult
+from reconciler.core.secrets import redact
+from reconciler.core.units import MIB
+from reconciler.parsing.problems import InvalidProject
 from reconciler.report import markdown
 from reconciler.report.annotations import Annotation, plan_annotations, result_annotations
 from reconciler.run.git import folder_in_repository
-from reconciler.secrets import redact
 
 _SUMMARY_SIZE = MIB
 """GitHub drops a step's summary whole if it is larger."""

@@ -10,14 +10,14 @@ from pathlib import Path
 from urllib.parse import quote
 
 from reconciler.cli import actions
-from reconciler.declare.sources import PROJECT_FILE
-from reconciler.errors import ReconcileError
-from reconciler.plan.result import Plan, TablePlan
-from reconciler.remote.github import MAX_COMMENT_LENGTH, Comments, Forbidden
+from reconciler.cli.github import MAX_COMMENT_LENGTH, Comments, Forbidden
+from reconciler.core.errors import ReconcileError
+from reconciler.core.plan import Plan, TablePlan
+from reconciler.core.secrets import public_uri, redact
+from reconciler.project.sources import PROJECT_FILE
 from reconciler.report import markdown
 from reconciler.report.annotations import Annotation
 from reconciler.run.git import folder_in_repository
-from reconciler.secrets import public_uri, redact
 
 _SHORTEST_HIDDEN = 6
 """Hiding a shorter value, such as `true`, would only garble the message."""

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 
 import typer
 
-from reconciler.declare.problems import InvalidProject
-from reconciler.errors import describe_error
+from reconciler.core.errors import describe_error
+from reconciler.core.secrets import redact
+from reconciler.parsing.problems import InvalidProject
 from reconciler.report.lines import Line, paint, printable
-from reconciler.secrets import redact
 
 _NARROWEST = 60
 

@@ -9,9 +9,9 @@ from datetime import timedelta
 from typing import Any
 
 from reconciler.cli import output
-from reconciler.job import Advance, Unit
-from reconciler.model.units import show_size
+from reconciler.core.units import show_size
 from reconciler.report.lines import printable
+from reconciler.runtime.job import Advance, Unit
 
 _SECONDS_BEFORE_A_BAR = 0.5
 _SECONDS_BETWEEN_LOG_LINES = 30

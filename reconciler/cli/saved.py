@@ -6,21 +6,21 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from reconciler.declare.problems import InvalidProject
-from reconciler.declare.project import Loader
-from reconciler.declare.sources import PROJECT_FILE, TABLES
-from reconciler.errors import ReconcileError
-from reconciler.model.names import TableName, show_table
-from reconciler.model.project import Project
-from reconciler.model.table import Declaration
-from reconciler.plan.result import Plan
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import TableName, show_table
+from reconciler.core.plan import Plan
+from reconciler.core.project import Project
+from reconciler.core.secrets import redact
+from reconciler.core.table import Declaration
+from reconciler.parsing.problems import InvalidProject
+from reconciler.project.project import Loader
+from reconciler.project.sources import PROJECT_FILE, TABLES
 from reconciler.report.json import parse_plan, render_json
 from reconciler.run.applying import require_applicable
 from reconciler.run.baseline import shapes
 from reconciler.run.checkout import same_table
 from reconciler.run.selection import select
 from reconciler.run.session import Session
-from reconciler.secrets import redact
 
 
 def save_plan(plan: Plan, path: Path) -> None:

@@ -8,23 +8,23 @@ import typer
 
 from reconciler.cli import actions, options, output
 from reconciler.cli.progress import Meter
-from reconciler.consumers.hazards import with_consumer_hazards
-from reconciler.declare.project import find_root, load_project
-from reconciler.declare.units import parse_duration, parse_size
-from reconciler.errors import ReconcileError
-from reconciler.job import Budget, Job
-from reconciler.model.project import Project
-from reconciler.model.table import Declaration
-from reconciler.plan.result import Plan, TableResult
-from reconciler.plan.situation import Engines
+from reconciler.core.errors import ReconcileError
+from reconciler.core.plan import Plan, TableResult
+from reconciler.core.project import Project
+from reconciler.core.table import Declaration
+from reconciler.maintenance.situation import Engines
+from reconciler.parsing.units import parse_duration, parse_size
+from reconciler.project.project import find_root, load_project
 from reconciler.report import markdown, text
 from reconciler.run import git
 from reconciler.run.applying import apply_plan
 from reconciler.run.baseline import Baseline, load_baseline, with_undeclared
+from reconciler.run.consumers.hazards import with_consumer_hazards
 from reconciler.run.planning import Only, make_plan
 from reconciler.run.selection import select
 from reconciler.run.session import Session
 from reconciler.run.stamp import new_stamp
+from reconciler.runtime.job import Budget, Job
 
 PlanFormat = Literal["text", "markdown", "json", "sql"]
 

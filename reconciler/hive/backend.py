@@ -4,36 +4,36 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from reconciler.errors import Conflict, ReconcileError
+from reconciler.catalogs.metastore import LONGEST_COMMENT, LONGEST_PROPERTY, Metastore
+from reconciler.catalogs.settings import catalog_settings
+from reconciler.core import questions
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.facts import Question
+from reconciler.core.history import Entry, read_history
+from reconciler.core.names import TableName
+from reconciler.core.plan import Done
+from reconciler.core.project import Environment
+from reconciler.core.secrets import public_uri
+from reconciler.core.step import MaintenanceStep
+from reconciler.core.table import LiveTable, Occupant
+from reconciler.definition.change import Change
+from reconciler.definition.rehearsal import NotRehearsable
+from reconciler.definition.steps.table import DropTable
 from reconciler.hive import definition, drop, entries, expiry, folders, neighbours
 from reconciler.hive.finishing import Finisher, open_runs
 from reconciler.hive.partitions import partitions
+from reconciler.hive.rules import questions as hive
+from reconciler.hive.rules.finishing import is_staged, open_expiries
 from reconciler.hive.staged import finishing as staged
 from reconciler.hive.staged.expiring import bring_back
 from reconciler.hive.work_folder import CLAIM
-from reconciler.job import Job
-from reconciler.model.history import Entry, read_history
-from reconciler.model.names import TableName
-from reconciler.model.project import Environment
-from reconciler.model.table import LiveTable, Occupant
-from reconciler.plan import questions
-from reconciler.plan.definition import Change
-from reconciler.plan.facts import Question
-from reconciler.plan.hive import questions as hive
-from reconciler.plan.hive.finishing import is_staged, open_expiries
-from reconciler.plan.ownership.questions import ForeignFile, ForeignMetadata
-from reconciler.plan.rehearsal import NotRehearsable
-from reconciler.plan.result import Done
-from reconciler.plan.retention.timeline import SnapshotTimeline
-from reconciler.plan.situation import Situation
-from reconciler.remote.catalog_settings import catalog_settings
-from reconciler.remote.metastore import LONGEST_COMMENT, LONGEST_PROPERTY, Metastore
-from reconciler.secrets import public_uri
-from reconciler.steps.base import MaintenanceStep
-from reconciler.steps.compaction import Compact
-from reconciler.steps.hive import FinishCompaction
-from reconciler.steps.retention import ExpireRows
-from reconciler.steps.table import DropTable
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.finishing import FinishCompaction
+from reconciler.maintenance.rows.step import ExpireRows
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.timeline import SnapshotTimeline
+from reconciler.ownership.questions import ForeignFile, ForeignMetadata
+from reconciler.runtime.job import Job
 from reconciler.storage.filesystem import Storage
 
 _LIMITS = questions.Limits(max_comment_length=LONGEST_COMMENT, max_property_length=LONGEST_PROPERTY)

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.catalogs.metastore import Metastore, ttypes
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.names import TableName
 from reconciler.hive.entries import identity
-from reconciler.model.names import TableName
-from reconciler.remote.metastore import Metastore, ttypes
 from reconciler.remote.retries import Transient
 
 _CLOCK = "transient_lastDdlTime"

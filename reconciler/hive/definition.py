@@ -6,21 +6,21 @@ import time
 import uuid
 from typing import Any
 
-from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.catalogs.metastore import Metastore, Refused, ttypes
+from reconciler.core import drop_trace
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.history import Stamp, history_property
+from reconciler.core.record import record_keys, record_properties
+from reconciler.core.step import DefinitionStep
+from reconciler.core.table import Definition, LiveTable
+from reconciler.core.types import Field
+from reconciler.definition.change import Change
+from reconciler.definition.steps.columns import AddColumn, CommentColumn
+from reconciler.definition.steps.table import CommentTable, RenameTable, SetProperty, UnsetProperty
 from reconciler.hive import entries, schema
 from reconciler.hive.commit import alter_table
-from reconciler.model import drop_trace
-from reconciler.model.history import Stamp, history_property
-from reconciler.model.record import record_keys, record_properties
-from reconciler.model.table import Definition, LiveTable
-from reconciler.model.types import Field
-from reconciler.plan.definition import Change
-from reconciler.plan.hive.definition import is_spark_only
-from reconciler.remote.metastore import Metastore, Refused, ttypes
+from reconciler.hive.rules.definition import is_spark_only
 from reconciler.remote.retries import Transient
-from reconciler.steps.base import DefinitionStep
-from reconciler.steps.columns import AddColumn, CommentColumn
-from reconciler.steps.table import CommentTable, RenameTable, SetProperty, UnsetProperty
 from reconciler.storage.filesystem import Storage
 
 _IO = "org.apache.hadoop.hive.ql.io"

@@ -4,7 +4,15 @@ The metastore is never asked to delete: it spares an external table's files, and
 those of any table that shares a folder.
 """
 
-from reconciler.errors import Conflict, UnknownOutcome
+from reconciler.catalogs.metastore import Metastore, Refused
+from reconciler.core import drop_trace, locations
+from reconciler.core.drop_trace import DropTrace, Intent
+from reconciler.core.errors import Conflict, UnknownOutcome
+from reconciler.core.names import TableName
+from reconciler.core.plan import Done
+from reconciler.core.questions import DropScope
+from reconciler.core.table import LiveTable
+from reconciler.definition.steps.table import DropTable
 from reconciler.hive import entries
 from reconciler.hive.commit import reload
 from reconciler.hive.finishing import open_runs
@@ -12,16 +20,8 @@ from reconciler.hive.folders import for_each
 from reconciler.hive.partitions import partitions
 from reconciler.hive.runs import delete_work_folders
 from reconciler.hive.work_folder import home_of
-from reconciler.job import Job
-from reconciler.model import drop_trace, locations
-from reconciler.model.drop_trace import DropTrace, Intent
-from reconciler.model.names import TableName
-from reconciler.model.table import LiveTable
-from reconciler.plan.questions import DropScope
-from reconciler.plan.result import Done
-from reconciler.remote.metastore import Metastore, Refused
 from reconciler.remote.retries import Transient
-from reconciler.steps.table import DropTable
+from reconciler.runtime.job import Job
 from reconciler.storage.deletion import Ownership
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.purge import purge

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
+from reconciler.core import locations
+from reconciler.core.layout import PartitionField, Spec
+from reconciler.core.names import TableName
+from reconciler.core.record import PREFIX, read_record, without_records
+from reconciler.core.table import Definition, LiveTable, Occupant
+from reconciler.core.types import Field, walk
+from reconciler.definition.columns import number
 from reconciler.hive import schema
+from reconciler.hive.rules.questions import Traits
 from reconciler.hive.work_folder import CLAIM, flagged_runs, home_of
-from reconciler.model import locations
-from reconciler.model.layout import PartitionField, Spec
-from reconciler.model.names import TableName
-from reconciler.model.record import PREFIX, read_record, without_records
-from reconciler.model.table import Definition, LiveTable, Occupant
-from reconciler.model.types import Field, walk
-from reconciler.plan.definition.columns import number
-from reconciler.plan.hive.questions import Traits
 
 PROVIDER = "spark.sql.sources.provider"
 PARTITION_PROVIDER = "spark.sql.partitionProvider"

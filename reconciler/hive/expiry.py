@@ -5,23 +5,23 @@ Queries lose all of a partition's rows at once, with its entry. After a kill, th
 
 import uuid
 
-from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.catalogs.metastore import Metastore, Refused
+from reconciler.core import locations
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.names import show_table
+from reconciler.core.plan import Done
+from reconciler.core.table import LiveTable
+from reconciler.core.units import count, show_size, some
 from reconciler.hive.folders import as_file, delete_unchanged
 from reconciler.hive.journal import ExpiryJournal, JournalFile
 from reconciler.hive.partitions import partition_location, same_folder
+from reconciler.hive.rules.expiry import expired
+from reconciler.hive.rules.questions import File, Partition
 from reconciler.hive.runs import Run, new_run
-from reconciler.job import Job
-from reconciler.model import locations
-from reconciler.model.names import show_table
-from reconciler.model.table import LiveTable
-from reconciler.model.units import count, show_size, some
-from reconciler.plan.hive.expiry import expired
-from reconciler.plan.hive.questions import File, Partition
-from reconciler.plan.result import Done
-from reconciler.plan.situation import Situation
-from reconciler.remote.metastore import Metastore, Refused
+from reconciler.maintenance.rows.step import ExpireRows
+from reconciler.maintenance.situation import Situation
 from reconciler.remote.retries import Transient
-from reconciler.steps.retention import ExpireRows
+from reconciler.runtime.job import Job
 from reconciler.storage.deletion import remove_empty_folders
 from reconciler.storage.filesystem import Storage
 

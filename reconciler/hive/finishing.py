@@ -3,18 +3,18 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from reconciler.errors import ReconcileError, UnknownOutcome
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core.errors import ReconcileError, UnknownOutcome
+from reconciler.core.table import LiveTable
+from reconciler.core.units import some
 from reconciler.hive import expiry
 from reconciler.hive.compaction.swap import Swap
 from reconciler.hive.heartbeat import state_of
 from reconciler.hive.journal import ExpiryJournal, JournalFile, SwapJournal, journal_files
+from reconciler.hive.rules.questions import Partition, Runs
 from reconciler.hive.runs import Run, run_folders
-from reconciler.job import Job
-from reconciler.model.table import LiveTable
-from reconciler.model.units import some
-from reconciler.plan.hive.questions import Partition, Runs
-from reconciler.remote.metastore import Metastore
-from reconciler.steps.hive import FinishCompaction
+from reconciler.maintenance.finishing import FinishCompaction
+from reconciler.runtime.job import Job
 from reconciler.storage.filesystem import Storage
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import DataFile, Inventory
+from reconciler.hive.rules.questions import NULL_PARTITION, File, Listing, Partition
 from reconciler.hive.work_folder import is_hidden
-from reconciler.model.files import DataFile, Inventory
-from reconciler.plan.hive.questions import NULL_PARTITION, File, Listing, Partition
+from reconciler.runtime.threads import workers
 from reconciler.storage.deletion import Deleted, Ownership, delete_files, remove_empty_folders
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.store import CHANGED
-from reconciler.threads import workers
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

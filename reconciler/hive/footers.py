@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import orc, parquet
 
-from reconciler.model.names import ColumnPath
-from reconciler.plan.hive.calendars import CALENDAR_KEYS, CREATED_BY, SPARK_VERSION, ZONE_KEYS, is_gregorian
-from reconciler.plan.hive.questions import File, Footer, Marks
-from reconciler.secrets import one_line
+from reconciler.core.names import ColumnPath
+from reconciler.core.secrets import one_line
+from reconciler.hive.rules.calendars import CALENDAR_KEYS, CREATED_BY, SPARK_VERSION, ZONE_KEYS, is_gregorian
+from reconciler.hive.rules.questions import File, Footer, Marks
 from reconciler.storage.filesystem import Storage
 
 _BY_SPARK = SPARK_VERSION.encode()

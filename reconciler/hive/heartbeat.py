@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from reconciler.errors import ReconcileError
-from reconciler.model.record import compact_json
+from reconciler.core.errors import ReconcileError
+from reconciler.core.record import compact_json
 from reconciler.storage.filesystem import Storage
 
 _BEAT_SECONDS = 3.0

@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import TypeAdapter
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.record import compact_json
 from reconciler.hive.folders import delete_or_raise
-from reconciler.model.record import compact_json
-from reconciler.plan.hive.questions import File
+from reconciler.hive.rules.questions import File
 from reconciler.storage.filesystem import Storage
 
 _VERSION = 2

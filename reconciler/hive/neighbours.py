@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from reconciler.errors import ReconcileError
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core.errors import ReconcileError
 from reconciler.hive.folders import for_each
-from reconciler.remote.metastore import Metastore
 
 
 def tables_by_database(metastore: Metastore) -> dict[str, list[Any] | ReconcileError]:

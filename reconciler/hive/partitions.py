@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core import locations
+from reconciler.core.names import TableName
 from reconciler.hive import entries
 from reconciler.hive.commit import context
+from reconciler.hive.rules.questions import EXPIRED, NULL_PARTITION, Listing, Partition
 from reconciler.hive.work_folder import home_of
-from reconciler.model import locations
-from reconciler.model.names import TableName
-from reconciler.plan.hive.questions import EXPIRED, NULL_PARTITION, Listing, Partition
-from reconciler.remote.metastore import Metastore
 from reconciler.remote.retries import Transient
 
 _ATTEMPTS = 3

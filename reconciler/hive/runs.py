@@ -7,7 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from reconciler.errors import Conflict, ReconcileError
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.history import history_property
+from reconciler.core.record import require_same_policy
+from reconciler.core.table import LiveTable
 from reconciler.hive import entries
 from reconciler.hive.commit import alter_table, reload
 from reconciler.hive.folders import base_name, delete_folder, delete_or_raise
@@ -15,11 +19,7 @@ from reconciler.hive.heartbeat import Heartbeat
 from reconciler.hive.journal import journal_files
 from reconciler.hive.partitions import partition_location, partitions, same_folder
 from reconciler.hive.work_folder import RUN_FLAG, RUN_FOLDER, flagged_runs, work_roots
-from reconciler.job import Job
-from reconciler.model.history import history_property
-from reconciler.model.record import require_same_policy
-from reconciler.model.table import LiveTable
-from reconciler.remote.metastore import Metastore
+from reconciler.runtime.job import Job
 from reconciler.storage.deletion import remove_empty_folders
 from reconciler.storage.filesystem import Storage
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from reconciler.errors import ReconcileError
-from reconciler.model.names import ColumnPath, show_name
-from reconciler.model.properties import in_parts
-from reconciler.model.record import compact_json
-from reconciler.model.types import Field, ListOf, MapOf, Primitive, Struct, Type
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import ColumnPath, show_name
+from reconciler.core.properties import in_parts
+from reconciler.core.record import compact_json
+from reconciler.core.types import Field, ListOf, MapOf, Primitive, Struct, Type
 
 Json = dict[str, Any]
 

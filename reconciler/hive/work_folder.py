@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from reconciler.model import locations
-from reconciler.model.record import PREFIX
+from reconciler.core import locations
+from reconciler.core.record import PREFIX
 
 RUN_FLAG = f"{PREFIX}running."
 """With a run's id, a table parameter whose value is the table's identity, a space, and the run's folder."""

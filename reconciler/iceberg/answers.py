@@ -6,11 +6,11 @@ from typing import Any
 
 from pyiceberg.table import Table
 
+from reconciler.core.properties import NAME_MAPPING
+from reconciler.core.types import Field, children
 from reconciler.iceberg.convert import read_fields
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.observe import summary_total
-from reconciler.model.properties import NAME_MAPPING
-from reconciler.model.types import Field, children
 from reconciler.storage.filesystem import Storage
 
 

@@ -4,25 +4,25 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core import questions
+from reconciler.core.facts import Question
+from reconciler.core.history import Entry, read_history
+from reconciler.core.names import TableName
+from reconciler.core.plan import Done
+from reconciler.core.project import Environment
+from reconciler.core.step import MaintenanceStep
+from reconciler.core.table import LiveTable, Occupant
+from reconciler.definition.change import Change
+from reconciler.definition.steps.table import DropTable
 from reconciler.iceberg import answers, creation, drop, foreign_metadata, manifests, origin, reach
-from reconciler.iceberg.catalog import Catalog
 from reconciler.iceberg.definition import alter_table
 from reconciler.iceberg.observe import observe
-from reconciler.job import Job
-from reconciler.model.history import Entry, read_history
-from reconciler.model.names import TableName
-from reconciler.model.project import Environment
-from reconciler.model.table import LiveTable, Occupant
-from reconciler.plan import questions
-from reconciler.plan.definition import Change
-from reconciler.plan.facts import Question
-from reconciler.plan.ownership import questions as ownership
-from reconciler.plan.result import Done
-from reconciler.plan.retention.column import KeepsEverySchema
-from reconciler.plan.situation import Situation
-from reconciler.steps.base import MaintenanceStep
-from reconciler.steps.compaction import Compact
-from reconciler.steps.table import DropTable
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.rows.column import KeepsEverySchema
+from reconciler.maintenance.situation import Situation
+from reconciler.ownership import questions as ownership
+from reconciler.runtime.job import Job
 
 
 class IcebergBackend:
@@ -125,7 +125,9 @@ class IcebergBackend:
             return compact.run(self.catalog, step, situation, job)
 
         from reconciler.iceberg.retention import orphans, rows, snapshots
-        from reconciler.steps.retention import ExpireRows, ExpireSnapshots, RemoveOrphans
+        from reconciler.maintenance.orphans import RemoveOrphans
+        from reconciler.maintenance.rows.step import ExpireRows
+        from reconciler.maintenance.snapshots.step import ExpireSnapshots
 
         match step:
             case ExpireRows():

@@ -16,12 +16,12 @@ from pyiceberg.table.update import (
     TableUpdate,
 )
 
-from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.table_io import same_table
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.table_io import same_table
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.history import Stamp, history_property, read_history
+from reconciler.core.record import require_same_policy
 from reconciler.iceberg.origin import catalog_property
-from reconciler.model.history import Stamp, history_property, read_history
-from reconciler.model.record import require_same_policy
 
 _ATTEMPTS = 20
 _UNKNOWN_ATTEMPTS = 3

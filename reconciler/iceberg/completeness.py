@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 from reconciler.iceberg.manifests.lists import Listed, count_files, read_list, read_lists
 from reconciler.iceberg.observe import summary_total
 from reconciler.iceberg.reach import files_in, manifests_of

@@ -9,11 +9,11 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import sorting
 from pyiceberg.transforms import parse_transform
 
-from reconciler.model.layout import PartitionField, SortField, Spec, Transform
-from reconciler.model.names import ColumnPath
-from reconciler.model.record import record_properties
-from reconciler.model.table import Definition, LiveTable
-from reconciler.model.types import Field, ListOf, MapOf, Primitive, Struct, Type, walk
+from reconciler.core.layout import PartitionField, SortField, Spec, Transform
+from reconciler.core.names import ColumnPath
+from reconciler.core.record import record_properties
+from reconciler.core.table import Definition, LiveTable
+from reconciler.core.types import Field, ListOf, MapOf, Primitive, Struct, Type, walk
 
 
 def read_fields(fields: tuple[types.NestedField, ...]) -> tuple[Field, ...]:

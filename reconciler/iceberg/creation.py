@@ -5,16 +5,16 @@ import re
 import threading
 import uuid
 
-from reconciler.errors import ReconcileError
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.pointer import folder_name
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.pointer import folder_name
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.core.history import Stamp, history_property
+from reconciler.core.names import TableName
+from reconciler.definition.change import Change
 from reconciler.iceberg.convert import write_order, write_properties, write_schema, write_spec
 from reconciler.iceberg.foreign_metadata import is_abandoned_start, is_metadata_file
 from reconciler.iceberg.origin import ORIGIN, catalog_property, origin_hash
-from reconciler.model import locations
-from reconciler.model.history import Stamp, history_property
-from reconciler.model.names import TableName
-from reconciler.plan.definition import Change
 from reconciler.storage.filesystem import Storage
 
 _TURNS: dict[str, threading.Lock] = {}

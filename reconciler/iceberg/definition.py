@@ -9,19 +9,19 @@ from typing import Any
 from pyiceberg.table import Table, update
 from pyiceberg.table.metadata import TableMetadata
 
-from reconciler.errors import Conflict, ReconcileError
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.table_io import same_table
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.table_io import same_table
+from reconciler.core import drop_trace
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.history import Stamp
+from reconciler.core.properties import NAME_MAPPING
+from reconciler.core.record import compact_json, record_keys
+from reconciler.core.table import LiveTable
+from reconciler.core.types import Field, children
+from reconciler.definition.change import Change
 from reconciler.iceberg.commit import Attempt, assert_refs, commit, reload
 from reconciler.iceberg.convert import write_order, write_properties, write_schema, write_spec
 from reconciler.iceberg.observe import observe
-from reconciler.model import drop_trace
-from reconciler.model.history import Stamp
-from reconciler.model.properties import NAME_MAPPING
-from reconciler.model.record import compact_json, record_keys
-from reconciler.model.table import LiveTable
-from reconciler.model.types import Field, children
-from reconciler.plan.definition import Change
 
 
 def alter_table(catalog: Catalog, live: LiveTable, change: Change, stamp: Stamp) -> None:

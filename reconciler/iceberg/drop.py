@@ -6,22 +6,22 @@ from dataclasses import dataclass, field
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 
-from reconciler.errors import Conflict
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.metadata_file import read_metadata
+from reconciler.core import drop_trace, locations
+from reconciler.core.drop_trace import DropTrace, Intent
+from reconciler.core.errors import Conflict
+from reconciler.core.names import TableName, show_table
+from reconciler.core.plan import Done
+from reconciler.core.properties import SWEPT_FOLDERS, gc_enabled
+from reconciler.core.questions import DropScope
+from reconciler.definition.drop import how_to_register
+from reconciler.definition.steps.table import DropTable
 from reconciler.iceberg import foreign_metadata, neighbours
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.metadata_file import read_metadata
 from reconciler.iceberg.commit import reload
 from reconciler.iceberg.reach import Kind, reach
-from reconciler.job import Job
-from reconciler.model import drop_trace, locations
-from reconciler.model.drop_trace import DropTrace, Intent
-from reconciler.model.names import TableName, show_table
-from reconciler.model.properties import SWEPT_FOLDERS, gc_enabled
-from reconciler.plan.drop import how_to_register
-from reconciler.plan.ownership.questions import ForeignFile
-from reconciler.plan.questions import DropScope
-from reconciler.plan.result import Done
-from reconciler.steps.table import DropTable
+from reconciler.ownership.questions import ForeignFile
+from reconciler.runtime.job import Job
 from reconciler.storage.deletion import Ownership
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.purge import purge

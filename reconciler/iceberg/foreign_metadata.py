@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 from pyiceberg.table.metadata import TableMetadata
 
-from reconciler.iceberg.catalog.metadata_file import Json, decode, read_metadata
+from reconciler.catalogs.metadata_file import Json, decode, read_metadata
+from reconciler.core.history import read_history
 from reconciler.iceberg.origin import ORIGIN
 from reconciler.iceberg.reach import reach
-from reconciler.model.history import read_history
-from reconciler.plan.ownership.questions import FileUse, ForeignFile
+from reconciler.ownership.questions import FileUse, ForeignFile
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.spellings import Spellings
 from reconciler.storage.store import DRAFT_NAME

@@ -6,20 +6,20 @@ from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
-from reconciler.errors import ReconcileError
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import TableName, show_table
+from reconciler.core.properties import NAME_MAPPING, gc_enabled, own_folders
+from reconciler.core.secrets import one_line
 from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests.entries import paths_outside
-from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.reach import manifests_of, metadata_files, reach
-from reconciler.model import locations
-from reconciler.model.names import TableName, show_table
-from reconciler.model.properties import NAME_MAPPING, gc_enabled, own_folders
-from reconciler.plan.ownership.questions import Neighbour, Unreadable
+from reconciler.ownership.questions import Neighbour, Unreadable
 from reconciler.remote.retries import will_pass
-from reconciler.secrets import one_line
+from reconciler.runtime.threads import workers
+from reconciler.storage.fetch import MissingMetadata
 from reconciler.storage.filesystem import Storage
-from reconciler.threads import workers
 
 _LISTINGS = 3
 """A table that is listed and then not found may have been renamed, so the catalog is listed again."""

@@ -3,11 +3,11 @@
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 
+from reconciler.core.names import TableName
+from reconciler.core.record import HOLD, read_record, without_records
+from reconciler.core.table import Definition, LiveTable
+from reconciler.core.types import walk
 from reconciler.iceberg.convert import read_fields, read_order, read_spec
-from reconciler.model.names import TableName
-from reconciler.model.record import HOLD, read_record, without_records
-from reconciler.model.table import Definition, LiveTable
-from reconciler.model.types import walk
 
 
 def observe(name: TableName, table: Table) -> LiveTable:

@@ -10,11 +10,11 @@ from functools import lru_cache
 
 from pyiceberg.table import Table
 
-from reconciler.errors import ReconcileError
-from reconciler.iceberg.catalog import Catalog
-from reconciler.model.names import TableName, show_table
-from reconciler.model.record import PREFIX, compact_json, read_record
-from reconciler.plan.ownership.questions import Origin
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import TableName, show_table
+from reconciler.core.record import PREFIX, compact_json, read_record
+from reconciler.ownership.questions import Origin
 from reconciler.stored.properties import StoredCatalog
 
 ORIGIN = PREFIX + "origin"

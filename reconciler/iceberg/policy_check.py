@@ -9,12 +9,12 @@ from collections.abc import Collection
 from pyiceberg.table import Table
 from pyiceberg.table.update import AssertRefSnapshotId, SetPropertiesUpdate, SetSnapshotRefUpdate
 
-from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.history import Stamp
+from reconciler.core.properties import in_parts
+from reconciler.core.record import HOLD, same_policy
 from reconciler.iceberg.commit import Attempt, commit
-from reconciler.model.history import Stamp
-from reconciler.model.properties import in_parts
-from reconciler.model.record import HOLD, same_policy
 
 
 class PolicyChanged(UnknownOutcome):

@@ -13,24 +13,24 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.table.update import AddSnapshotUpdate, AssertRefSnapshotId, SetSnapshotRefUpdate, TableUpdate
 
-from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.metadata_file import next_timestamp
-from reconciler.iceberg.catalog.uploads import require_stored
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.metadata_file import next_timestamp
+from reconciler.catalogs.uploads import require_stored
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.files import Content, DataFile, Inventory, NewFile
+from reconciler.core.history import Stamp
+from reconciler.core.properties import metadata_folder, wap_enabled
+from reconciler.core.record import require_same_policy
 from reconciler.iceberg.commit import Attempt, commit, reload
 from reconciler.iceberg.completeness import require_whole_lists
-from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.manifests.inventory import Manifests, live_files, load_manifests
 from reconciler.iceberg.manifests.lists import encode_list, read_list
 from reconciler.iceberg.manifests.writer import ManifestWriter, as_data_file
 from reconciler.iceberg.policy_check import roll_back_if_policy_changed
 from reconciler.iceberg.retention.history import ENGINE, timeline
-from reconciler.model.files import Content, DataFile, Inventory, NewFile
-from reconciler.model.history import Stamp
-from reconciler.model.properties import metadata_folder, wap_enabled
-from reconciler.model.record import require_same_policy
-from reconciler.plan.deletes import DeleteIndex, dangling, place
+from reconciler.maintenance.compaction.deletes import DeleteIndex, dangling, place
 from reconciler.storage.deletion import Ownership, delete_files
+from reconciler.storage.fetch import MissingMetadata
 
 __all__ = ["NewFile", "Rewrite", "commit_rewrite"]
 

@@ -6,30 +6,30 @@ from itertools import takewhile
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, ancestors_of
 
-from reconciler.errors import ReconcileError
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.uploads import find_unstored
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.uploads import find_unstored
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import Inventory
+from reconciler.core.names import show_table
+from reconciler.core.plan import Done
+from reconciler.core.project import Environment
+from reconciler.core.questions import LiveFiles
+from reconciler.core.units import count, show_size, some
 from reconciler.iceberg.commit import Attempt, commit, reload
 from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.policy_check import hold_files
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.rewrite.preflight import require_matching_columns
-from reconciler.job import Budget, Job
-from reconciler.model.files import Inventory
-from reconciler.model.names import show_table
-from reconciler.model.project import Environment
-from reconciler.model.units import count, show_size, some
-from reconciler.plan.compaction.rationing import files_within, spark_may_rewrite
-from reconciler.plan.compaction.selection import Selection, select
-from reconciler.plan.compaction.wording import put_off
-from reconciler.plan.deletes import dangling
-from reconciler.plan.questions import LiveFiles
-from reconciler.plan.result import Done
-from reconciler.plan.situation import Situation
-from reconciler.plan.spark_call import rewrite_call
+from reconciler.maintenance.compaction.deletes import dangling
+from reconciler.maintenance.compaction.rationing import files_within, spark_may_rewrite
+from reconciler.maintenance.compaction.selection import Selection, select
+from reconciler.maintenance.compaction.spark_call import rewrite_call
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.compaction.wording import put_off
+from reconciler.maintenance.situation import Situation
+from reconciler.runtime.job import Budget, Job
 from reconciler.spark.rewrite import require_same_table, rewrite_data_files
-from reconciler.steps.compaction import Compact
 
 _ROUNDS = 3
 """Spark packs files by their size before the rewrite, so its first output may itself be small."""

@@ -1,1 +1,1 @@
-"""Answers the ownership guard's questions about other tables, from every catalog that the project knows."""
+"""Whose files are these? Every step that deletes files or creates a table asks `guard` first."""

@@ -1,1 +1,1 @@
-"""Connections to the services that more than one layer talks to."""
+"""What the clients of catalogs and storage share: timeouts, retries and AWS credentials."""

@@ -12,10 +12,10 @@ from botocore.credentials import AssumeRoleCredentialFetcher, DeferredRefreshabl
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.loaders import create_loader
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.secrets import one_line, remember_secret
 from reconciler.remote.properties import is_on
 from reconciler.remote.retries import Patience
-from reconciler.secrets import one_line, remember_secret
 
 AWS_ERRORS = (BotoCoreError, ClientError)
 CONNECTIONS = 64

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 
 # PyIceberg's spellings.
 _SWITCH = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(

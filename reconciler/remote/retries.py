@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 from reconciler.remote.properties import number
 
 T = TypeVar("T")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from reconciler.model.names import show_table
-from reconciler.plan.result import Plan, TablePlan, TableResult
+from reconciler.core.names import show_table
+from reconciler.core.plan import Plan, TablePlan, TableResult
+from reconciler.core.secrets import redact
 from reconciler.report.lines import printable
-from reconciler.secrets import redact
 
 
 class Annotation(NamedTuple):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from reconciler.model.history import KEPT, Entry
-from reconciler.model.names import TableName, show_table
-from reconciler.model.units import count
+from reconciler.core.history import KEPT, Entry
+from reconciler.core.names import TableName, show_table
+from reconciler.core.units import count
 from reconciler.report.json import FORMAT_VERSION, to_json
 from reconciler.report.lines import Line
 from reconciler.report.text import INDENT

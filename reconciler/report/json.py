@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from reconciler.errors import ReconcileError
-from reconciler.model.names import show_table
-from reconciler.model.table import DeclaredDrop, DeclaredTable
-from reconciler.plan.findings import Block, Hazard, Notice
-from reconciler.plan.result import Plan, TablePlan, TableResult
-from reconciler.steps import columns, compaction, hive, layout, retention, table  # noqa: F401  (they define the kinds)
-from reconciler.steps.base import Step
+from reconciler.core.errors import ReconcileError
+from reconciler.core.findings import Block, Hazard, Notice
+from reconciler.core.names import show_table
+from reconciler.core.plan import Plan, TablePlan, TableResult
+from reconciler.core.step import Step
+from reconciler.core.table import DeclaredDrop, DeclaredTable
+from reconciler.definition.steps import columns, layout, table  # noqa: F401  (they define the kinds)
+from reconciler.maintenance import finishing as hive  # noqa: F401  (they define the kinds)
+from reconciler.maintenance.compaction import step as compaction  # noqa: F401  (they define the kinds)
 from reconciler.stored.keys import from_stored, to_stored
 from reconciler.stored.plan import StoredNotice, StoredPlan, StoredStep, StoredTablePlan
 

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from reconciler.model.names import show_table
-from reconciler.model.units import count, some
-from reconciler.plan.result import Plan, TablePlan, TableResult
+from reconciler.core.names import show_table
+from reconciler.core.plan import Plan, TablePlan, TableResult
+from reconciler.core.secrets import redact
+from reconciler.core.units import count, some
+from reconciler.definition.steps.columns import DropColumn
+from reconciler.definition.steps.table import DropTable
 from reconciler.report import text
 from reconciler.report.lines import Line, printable
 from reconciler.report.sql import table_sql
-from reconciler.secrets import redact
-from reconciler.steps.columns import DropColumn
-from reconciler.steps.table import DropTable
 
 Item = TypeVar("Item")
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from reconciler.model.names import show_table
-from reconciler.plan.rehearsal import Rehearsal
+from reconciler.core.names import show_table
+from reconciler.definition.rehearsal import Rehearsal
 from reconciler.report import text
 from reconciler.report.json import FORMAT_VERSION, to_json
 from reconciler.report.lines import Line

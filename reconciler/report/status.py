@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from reconciler.model.names import show_table
-from reconciler.model.units import count, show_size
-from reconciler.plan.health import ON_TARGET, Bucket, Health, Status
+from reconciler.core.names import show_table
+from reconciler.core.units import count, show_size
+from reconciler.maintenance.health import ON_TARGET, Bucket, Health, Status
 from reconciler.report import text
 from reconciler.report.json import FORMAT_VERSION, to_json
 from reconciler.report.lines import Line, Tone

@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import TextWrapper
 
-from reconciler.model.names import TableName, show_table
-from reconciler.model.units import count, some
-from reconciler.plan.findings import Notice
-from reconciler.plan.result import Plan, TablePlan, TableResult
+from reconciler.core.findings import Notice
+from reconciler.core.names import TableName, show_table
+from reconciler.core.plan import Plan, TablePlan, TableResult
+from reconciler.core.step import Step
+from reconciler.core.units import count, some
+from reconciler.definition.steps.table import CreateTable, DropTable
 from reconciler.report.lines import Line, Tone
-from reconciler.steps.base import Step
-from reconciler.steps.table import CreateTable, DropTable
 
 INDENT = "    "
 WIDTH = 100

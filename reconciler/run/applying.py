@@ -6,27 +6,27 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
-from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
-from reconciler.job import Job
-from reconciler.model.policy import Policy
-from reconciler.model.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
-from reconciler.model.units import count, some
-from reconciler.plan import maintenance
-from reconciler.plan.definition.rule import plan_definition
-from reconciler.plan.drop import plan_drop
-from reconciler.plan.facts import Facts
-from reconciler.plan.findings import Block
-from reconciler.plan.identity import identify
-from reconciler.plan.intent import asks_for, losing_steps
-from reconciler.plan.outline import IDENTITY, differences, outline, unreviewed
-from reconciler.plan.ownership.messages import newly_unchecked
-from reconciler.plan.permitted import permits, permitted_policy
-from reconciler.plan.result import Done, Plan, TablePlan, TableResult
-from reconciler.plan.situation import Situation
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block
+from reconciler.core.plan import Done, Plan, TablePlan, TableResult
+from reconciler.core.policy import Policy
+from reconciler.core.step import DefinitionStep, MaintenanceStep, Step
+from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
+from reconciler.core.units import count, some
+from reconciler.definition.drop import plan_drop
+from reconciler.definition.identity import identify
+from reconciler.definition.intent import asks_for, losing_steps
+from reconciler.definition.outline import IDENTITY, differences, outline, unreviewed
+from reconciler.definition.rule import plan_definition
+from reconciler.definition.steps.table import CreateTable, DropTable
+from reconciler.maintenance import planning as maintenance
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.permitted import permits, permitted_policy
+from reconciler.maintenance.situation import Situation
+from reconciler.ownership.messages import newly_unchecked
 from reconciler.run.session import Session, explain
-from reconciler.steps.base import DefinitionStep, MaintenanceStep, Step
-from reconciler.steps.compaction import Compact
-from reconciler.steps.table import CreateTable, DropTable
+from reconciler.runtime.job import Job
 
 _ATTEMPTS = 5
 _WORKERS = 8

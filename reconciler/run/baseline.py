@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from posixpath import basename, dirname
 
-from reconciler.declare.problems import InvalidProject
-from reconciler.declare.project import Loader, load_project
-from reconciler.declare.sources import DEFAULTS_FILES, PROJECT_FILE, is_table_file
-from reconciler.errors import ReconcileError
-from reconciler.model.names import TableName
-from reconciler.model.project import Project
-from reconciler.model.table import Declaration, DeclaredTable
-from reconciler.plan.findings import Hazard
-from reconciler.plan.result import Plan, TablePlan
+from reconciler.core.errors import ReconcileError
+from reconciler.core.findings import Hazard
+from reconciler.core.names import TableName
+from reconciler.core.plan import Plan, TablePlan
+from reconciler.core.project import Project
+from reconciler.core.table import Declaration, DeclaredTable
+from reconciler.parsing.problems import InvalidProject
+from reconciler.project.project import Loader, load_project
+from reconciler.project.sources import DEFAULTS_FILES, PROJECT_FILE, is_table_file
 from reconciler.run.git import files_at
 
 

@@ -13,19 +13,19 @@ from itertools import islice
 from posixpath import basename
 from typing import Literal
 
-from reconciler.declare.sources import DEFAULTS_FILES, PROJECT_FILE
-from reconciler.model.commit import ID_LENGTH, MOST_EARLIER, Commit
-from reconciler.model.names import TableName
-from reconciler.model.table import Declaration, DeclaredTable, LiveTable
-from reconciler.model.units import listing, some
-from reconciler.plan.findings import Block
-from reconciler.plan.intent import asks_for, losing_steps, takes_back
-from reconciler.plan.permitted import file_permits
+from reconciler.core.commit import ID_LENGTH, MOST_EARLIER, Commit
+from reconciler.core.findings import Block
+from reconciler.core.names import TableName
+from reconciler.core.step import MaintenanceStep, Step
+from reconciler.core.table import Declaration, DeclaredTable, LiveTable
+from reconciler.core.units import listing, some
+from reconciler.definition.intent import asks_for, losing_steps, takes_back
+from reconciler.definition.steps.table import Adopt
+from reconciler.maintenance.permitted import file_permits
+from reconciler.project.sources import DEFAULTS_FILES, PROJECT_FILE
 from reconciler.run import git
 from reconciler.run.baseline import load_baseline, shapes
 from reconciler.run.session import Session
-from reconciler.steps.base import MaintenanceStep, Step
-from reconciler.steps.table import Adopt
 
 _NEAREST_ANCESTORS = 10
 _CLOCK_TOLERANCE = 300

@@ -1,11 +1,11 @@
 """Plans nothing but the end of the work that stopped runs have left open."""
 
-from reconciler.errors import ReconcileError
-from reconciler.model.table import DeclaredTable, Definition
-from reconciler.plan.result import Plan, TablePlan
+from reconciler.core.errors import ReconcileError
+from reconciler.core.plan import Plan, TablePlan
+from reconciler.core.table import DeclaredTable, Definition
+from reconciler.maintenance.finishing import FinishCompaction
 from reconciler.run.planning import plan_step
 from reconciler.run.session import Session, explain
-from reconciler.steps.hive import FinishCompaction
 
 
 def plan_finishing(session: Session) -> Plan:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from reconciler.declare.sources import PROJECT_FILE, TABLES
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.project.sources import PROJECT_FILE, TABLES
 
 _LINK = b"120000"
 _DEEPEN = "This clone is shallow: run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0`"

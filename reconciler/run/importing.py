@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from posixpath import dirname
 from typing import Literal
 
-from reconciler.declare.imported import file_names, table_file
-from reconciler.declare.json_schema import schema_file, schema_text
-from reconciler.declare.project import Loader
-from reconciler.declare.reimport import OldFile
-from reconciler.errors import ReconcileError
-from reconciler.model.names import TableName, show_table
-from reconciler.model.table import Declaration, DeclaredTable, Format, LiveTable, Source
+from reconciler.core.errors import ReconcileError
+from reconciler.core.formats import FormatName
+from reconciler.core.names import TableName, show_table
+from reconciler.core.table import Declaration, DeclaredTable, LiveTable, Source
+from reconciler.project.imported import file_names, table_file
+from reconciler.project.json_schema import schema_file, schema_text
+from reconciler.project.project import Loader
+from reconciler.project.reimport import OldFile
+from reconciler.project.scaffold.writing import create_file
 from reconciler.run.selection import select
 from reconciler.run.session import Session, explain
-from reconciler.scaffold.writing import create_file
-from reconciler.threads import workers
+from reconciler.runtime.threads import workers
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +63,7 @@ class _Importer:
             for old in each.renamed_from
         }
 
-    def observe(self, name: TableName, format_: Format) -> LiveTable | Imported:
+    def observe(self, name: TableName, format_: FormatName) -> LiveTable | Imported:
         if reason := self.reason_to_skip(name):
             return Imported(name, "skipped", reason)
         try:

@@ -6,18 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from reconciler.errors import ReconcileError
-from reconciler.model.drop_trace import DropTrace
-from reconciler.model.names import TableName
-from reconciler.model.table import DeclaredTable, Format, LiveTable
-from reconciler.plan.definition import twins
-from reconciler.plan.definition.properties import is_adopted
-from reconciler.plan.facts import Facts
-from reconciler.plan.findings import Findings
-from reconciler.plan.ownership.questions import Neighbours
-from reconciler.plan.questions import EarlierDrop, TakenFolder
+from reconciler.core.drop_trace import DropTrace
+from reconciler.core.errors import ReconcileError
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Findings
+from reconciler.core.formats import FormatName
+from reconciler.core.names import TableName
+from reconciler.core.questions import EarlierDrop, TakenFolder
+from reconciler.core.table import DeclaredTable, LiveTable, is_adopted
+from reconciler.definition import twins
+from reconciler.definition.steps.table import RenameTable
+from reconciler.ownership.questions import Neighbours
 from reconciler.run.session import Session
-from reconciler.steps.table import RenameTable
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Lookalikes:
             for each in declarations
             for name in (each.name, *(each.renamed_from if isinstance(each, DeclaredTable) else ()))
         }
-        self._listed: dict[str, list[tuple[TableName, Format]]] | None = None
+        self._listed: dict[str, list[tuple[TableName, FormatName]]] | None = None
         self._can_list = True
         self._listing = threading.Lock()
 
@@ -75,7 +75,7 @@ class Lookalikes:
         history = self._session.backend(live.format).history(live)
         return is_adopted(replace(live, name=name)) or any(renamed in entry.steps for entry in history)
 
-    def _undeclared(self, candidates: Iterable[tuple[TableName, Format]]) -> Iterator[LiveTable]:
+    def _undeclared(self, candidates: Iterable[tuple[TableName, FormatName]]) -> Iterator[LiveTable]:
         """A table that has a file of its own is left out: whoever wrote both files means two tables."""
         for name, format_ in dict.fromkeys(candidates):
             if (name, format_) in self._spoken_for:
@@ -83,7 +83,7 @@ class Lookalikes:
             if isinstance(found := self._session.backend(format_).observe(name), LiveTable):
                 yield found
 
-    def _spellings(self, declared: DeclaredTable) -> Iterator[tuple[TableName, Format]]:
+    def _spellings(self, declared: DeclaredTable) -> Iterator[tuple[TableName, FormatName]]:
         """The name in the other format, in other letter case, and without a catalog's name in front."""
         names = [declared.name, *declared.renamed_from]
         names += [name[1:] for name in names if len(name) > 2 and not self._is_namespace(name[0])]
@@ -110,7 +110,7 @@ class Lookalikes:
             seen.add(name)
             name = trace.renamed_to
 
-    def _tables(self) -> dict[str, list[tuple[TableName, Format]]] | None:
+    def _tables(self) -> dict[str, list[tuple[TableName, FormatName]]] | None:
         """By their names in lower case. None if the catalog cannot be listed."""
         with self._listing:
             if self._listed is None and self._can_list:

@@ -7,25 +7,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-from reconciler.errors import ReconcileError
-from reconciler.model.drop_trace import DropTrace
-from reconciler.model.names import TableName, show_path, show_table
-from reconciler.model.project import Project
-from reconciler.model.table import Declaration, DeclaredDrop, DeclaredTable, Format, LiveTable, Occupant
-from reconciler.model.types import resolve
-from reconciler.plan import hive, questions
-from reconciler.plan.definition.rule import as_created
-from reconciler.plan.facts import Question
-from reconciler.plan.findings import Hazard
-from reconciler.plan.hive.questions import TableTraits, Traits
-from reconciler.plan.ownership import questions as ownership
-from reconciler.plan.result import Plan, TablePlan
-from reconciler.plan.retention.timeline import SnapshotTimeline, Timeline
+from reconciler.core import questions
+from reconciler.core.drop_trace import DropTrace
+from reconciler.core.errors import ReconcileError
+from reconciler.core.facts import Question
+from reconciler.core.findings import Hazard
+from reconciler.core.formats import FormatName
+from reconciler.core.names import TableName, show_path, show_table
+from reconciler.core.plan import Plan, TablePlan
+from reconciler.core.project import Project
+from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable, Occupant
+from reconciler.core.types import resolve
+from reconciler.definition.rule import as_created
+from reconciler.definition.steps.columns import DropColumn
+from reconciler.definition.steps.table import UnmeasuredDrop
+from reconciler.hive import rules as hive
+from reconciler.hive.rules.questions import TableTraits, Traits
+from reconciler.maintenance.timeline import SnapshotTimeline, Timeline
+from reconciler.ownership import questions as ownership
 from reconciler.run.baseline import Baseline
 from reconciler.run.planning import make_plan
 from reconciler.run.session import Session
-from reconciler.steps.columns import DropColumn
-from reconciler.steps.offline import UnmeasuredDrop
 
 _NOTHING_UNUSUAL: dict[type, object] = {
     questions.CatalogLimits: questions.Limits(),
@@ -81,7 +83,7 @@ def _without_diff(declaration: Declaration, baseline: Baseline, ref: str) -> Tab
 
 
 def _plan(project: Project, declarations: Sequence[Declaration], baseline: Baseline, at_worst: bool) -> Plan:
-    backends: dict[Format, Any] = {format_: _Files(baseline, format_, at_worst) for format_ in get_args(Format)}
+    backends: dict[FormatName, Any] = {format_: _Files(baseline, format_, at_worst) for format_ in get_args(FormatName)}
     with Session(project, backends=backends) as session:
         return make_plan(session, declarations, only="definition")
 
@@ -168,7 +170,7 @@ class _Files:
     address = "no catalog"
     concurrency = 1
 
-    def __init__(self, baseline: Baseline, format_: Format, at_worst: bool) -> None:
+    def __init__(self, baseline: Baseline, format_: FormatName, at_worst: bool) -> None:
         self._tables = {name: each for name, each in baseline.declarations.items() if isinstance(each, DeclaredTable)}
         self._format, self._at_worst = format_, at_worst
 

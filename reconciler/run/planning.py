@@ -7,30 +7,30 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Literal, TypeVar
 
-from reconciler.errors import ReconcileError
-from reconciler.job import Progress, no_progress
-from reconciler.model.names import TableName
-from reconciler.model.policy import Policy
-from reconciler.model.record import Record
-from reconciler.model.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
-from reconciler.plan import maintenance
-from reconciler.plan.definition.hazards import definition_hazards
-from reconciler.plan.definition.rule import plan_definition
-from reconciler.plan.drop import plan_drop
-from reconciler.plan.facts import Facts
-from reconciler.plan.findings import Block, Findings
-from reconciler.plan.identity import identify, is_leaving, rename_pending, successor
-from reconciler.plan.outline import outline
-from reconciler.plan.permitted import STOPPED, permitted_policy, stopped
-from reconciler.plan.result import Plan, TablePlan
-from reconciler.plan.situation import Situation
+from reconciler.core.errors import ReconcileError
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block, Findings
+from reconciler.core.names import TableName
+from reconciler.core.plan import Plan, TablePlan
+from reconciler.core.policy import Policy
+from reconciler.core.record import Record
+from reconciler.core.step import MaintenanceStep
+from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
+from reconciler.definition.drop import plan_drop
+from reconciler.definition.hazards import definition_hazards, inherited_deletions
+from reconciler.definition.identity import identify, is_leaving, rename_pending, successor
+from reconciler.definition.outline import outline
+from reconciler.definition.rule import plan_definition
+from reconciler.definition.steps.table import RenameTable
+from reconciler.maintenance import planning as maintenance
+from reconciler.maintenance.finishing import FinishCompaction
+from reconciler.maintenance.permitted import STOPPED, permitted_policy, stopped
+from reconciler.maintenance.situation import Situation
 from reconciler.run.checkout import Checkout, with_commit
 from reconciler.run.lookalikes import Lookalikes
 from reconciler.run.session import Session, explain
-from reconciler.steps.base import MaintenanceStep
-from reconciler.steps.hive import FinishCompaction
-from reconciler.steps.table import RenameTable
-from reconciler.threads import workers
+from reconciler.runtime.job import Progress, no_progress
+from reconciler.runtime.threads import workers
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -224,7 +224,7 @@ class _Planner:
         findings.add(*self._settle(declared, live, facts, lambda: list(hazards())))
         if live is not None and self.only is None:
             self._maintain(declared, live, situation, findings)
-        findings.add(*maintenance.inherited_deletions(declared, findings.steps))
+        findings.add(*inherited_deletions(declared, findings.steps))
         return findings, change.result.record if change.steps else None
 
     def _maintain(self, declaration: Declaration, live: LiveTable, situation: Situation, findings: Findings) -> None:

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-from reconciler.errors import ReconcileError
-from reconciler.model.table import DeclaredTable
-from reconciler.plan.definition.rule import plan_definition
-from reconciler.plan.facts import Facts
-from reconciler.plan.findings import Block
-from reconciler.plan.identity import identify
-from reconciler.plan.rehearsal import NotRehearsable, Rehearsal
-from reconciler.plan.result import TablePlan
+from reconciler.core.errors import ReconcileError
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block
+from reconciler.core.plan import TablePlan
+from reconciler.core.table import DeclaredTable
+from reconciler.definition.identity import identify
+from reconciler.definition.rehearsal import NotRehearsable, Rehearsal
+from reconciler.definition.rule import plan_definition
+from reconciler.definition.steps.table import CreateTable
 from reconciler.run.session import Session, explain
-from reconciler.steps.table import CreateTable
 
 
 def rehearse(session: Session, table: TablePlan, rows: int) -> Rehearsal:

@@ -5,8 +5,8 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from reconciler.errors import ReconcileError
-from reconciler.model.names import TableName, show_table
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import TableName, show_table
 
 Item = TypeVar("Item")
 

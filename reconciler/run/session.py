@@ -8,17 +8,18 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from reconciler.backend import Backend
-from reconciler.errors import ReconcileError, describe_error
-from reconciler.model.names import TableName, show_table
-from reconciler.model.project import Project
-from reconciler.model.table import Declaration, Format, LiveTable
-from reconciler.plan.facts import Facts, Question
-from reconciler.plan.ownership.questions import NeighbourQuestion
-from reconciler.plan.situation import Engines
-from reconciler.remote.catalog_settings import catalog_kind, catalog_settings
+from reconciler.catalogs.settings import catalog_kind, catalog_settings
+from reconciler.core.errors import ReconcileError, describe_error
+from reconciler.core.facts import Facts, Question
+from reconciler.core.formats import FormatName
+from reconciler.core.names import TableName, show_table
+from reconciler.core.project import Project
+from reconciler.core.table import Declaration, LiveTable
+from reconciler.maintenance.situation import Engines
+from reconciler.ownership.questions import NeighbourQuestion
 
 if TYPE_CHECKING:
-    from reconciler.ownership.answers import NeighbourAnswers
+    from reconciler.neighbours.answers import NeighbourAnswers
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ def explain(error: Exception) -> str:
     return describe_error(error)
 
 
-def _connect(format_: Format, project: Project) -> Backend:
+def _connect(format_: FormatName, project: Project) -> Backend:
     environment = project.environment
     catalog_settings(environment)  # before PyIceberg's own import reads its file, and quotes a broken line of it
     if format_ == "hive":
@@ -48,7 +49,7 @@ class Session:
     """A backend connects when a table first needs it. `backends` stands in for the environment's own."""
 
     def __init__(
-        self, project: Project, engines: Engines | None = None, backends: Mapping[Format, Backend] | None = None
+        self, project: Project, engines: Engines | None = None, backends: Mapping[FormatName, Backend] | None = None
     ) -> None:
         environment = project.environment
         self.project = project
@@ -74,7 +75,7 @@ class Session:
             self._neighbours.close()
 
     @cached_property
-    def formats(self) -> tuple[Format, ...]:
+    def formats(self) -> tuple[FormatName, ...]:
         """Those that the environment has a catalog for."""
         if self._stand_ins:
             return self._stand_ins
@@ -84,7 +85,7 @@ class Session:
             return ("iceberg", "hive") if settings else ("hive",)
         return ("iceberg", "hive") if catalog_kind(environment.catalog_name, settings) == "hive" else ("iceberg",)
 
-    def backend(self, format_: Format) -> Backend:
+    def backend(self, format_: FormatName) -> Backend:
         with self._connecting:
             if format_ not in self._backends:
                 self._backends[format_] = _connect(format_, self.project)
@@ -94,7 +95,7 @@ class Session:
     def address(self) -> str:
         return " and ".join(self.backend(format_).address for format_ in self.formats)
 
-    def list_tables(self) -> list[tuple[TableName, Format]]:
+    def list_tables(self) -> list[tuple[TableName, FormatName]]:
         return sorted((name, format_) for format_ in self.formats for name in self.backend(format_).list_tables())
 
     def find(self, name: TableName) -> LiveTable:
@@ -107,7 +108,7 @@ class Session:
         raise ReconcileError(f"{show_table(name)} {what} in environment {self.project.environment.name}")
 
     def settle(
-        self, format_: Format, name: TableName, live: LiveTable | None, facts: Facts, rule: Callable[[], Result]
+        self, format_: FormatName, name: TableName, live: LiveTable | None, facts: Facts, rule: Callable[[], Result]
     ) -> Result:
         """Run a rule about one table, fetching into `facts` whatever it asks."""
         name = live.name if live else name
@@ -126,7 +127,7 @@ class Session:
 
     def _neighbour_answers(self) -> "NeighbourAnswers":
         from reconciler.iceberg.backend import IcebergBackend
-        from reconciler.ownership.answers import NeighbourAnswers
+        from reconciler.neighbours.answers import NeighbourAnswers
 
         with self._surveying:
             if self._neighbours is None:

@@ -5,7 +5,7 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-from reconciler.model.history import Stamp
+from reconciler.core.history import Stamp
 from reconciler.run import git
 
 

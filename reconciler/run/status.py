@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from reconciler.errors import ReconcileError
-from reconciler.job import Progress
-from reconciler.model.names import TableName
-from reconciler.model.table import Declaration, DeclaredTable, LiveTable
-from reconciler.plan.health import Health, Status, assess
-from reconciler.plan.identity import identify
-from reconciler.plan.questions import LiveFiles
-from reconciler.plan.retention.timeline import SnapshotTimeline
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import TableName
+from reconciler.core.questions import LiveFiles
+from reconciler.core.table import Declaration, DeclaredTable, LiveTable
+from reconciler.definition.identity import identify
+from reconciler.maintenance.health import Health, Status, assess
+from reconciler.maintenance.timeline import SnapshotTimeline
 from reconciler.run.planning import make_plan, recorded_policy
 from reconciler.run.selection import select
 from reconciler.run.session import Session, explain
-from reconciler.threads import workers
+from reconciler.runtime.job import Progress
+from reconciler.runtime.threads import workers
 
 _WORKERS = 4
 """Each holds one table's list of files."""

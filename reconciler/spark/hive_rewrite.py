@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from reconciler.errors import ReconcileError
-from reconciler.model.sql import SUBSTITUTION, identifier
+from reconciler.core.errors import ReconcileError
+from reconciler.core.sql import SUBSTITUTION, identifier
 
 _FILE, _ROW = "reconcile_file_number", "reconcile_row_number"
 _ROWS_PER_SPLIT = 1 << 33  # as in monotonically_increasing_id

@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from reconciler.errors import ReconcileError
-from reconciler.model.project import Environment
-from reconciler.secrets import is_secret_key, one_line
+from reconciler.core.errors import ReconcileError
+from reconciler.core.project import Environment
+from reconciler.core.secrets import is_secret_key, one_line
 from reconciler.spark.settings import start_settings
 
 _CAUSE = re.compile(r"^(?:Exception in thread \S+ |Error: |\s*(?=java\.lang\.\w+Error))(.+)", re.MULTILINE)

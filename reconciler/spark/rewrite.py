@@ -1,10 +1,10 @@
 """Runs Iceberg's `rewrite_data_files`, which writes and commits new files and deletes none of a table's."""
 
-from reconciler.errors import Conflict, ReconcileError
-from reconciler.job import Job
-from reconciler.model.names import TableName
-from reconciler.model.project import Environment
-from reconciler.model.sql import qualified
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.names import TableName
+from reconciler.core.project import Environment
+from reconciler.core.sql import qualified
+from reconciler.runtime.job import Job
 from reconciler.spark.session import OutOfTime, spark_session
 
 

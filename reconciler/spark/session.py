@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from reconciler.errors import MissingExtra, ReconcileError
-from reconciler.model.project import Environment
-from reconciler.secrets import one_line
+from reconciler.core.errors import MissingExtra, ReconcileError
+from reconciler.core.project import Environment
+from reconciler.core.secrets import one_line
 from reconciler.spark.jvm import log_tail, running_session
 from reconciler.spark.settings import session_settings
 

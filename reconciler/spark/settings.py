@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from urllib.parse import urlencode
 
-from reconciler.errors import ReconcileError
-from reconciler.model import locations
-from reconciler.model.project import Environment
-from reconciler.model.sql import SUBSTITUTION
-from reconciler.remote.catalog_settings import catalog_kind, catalog_settings, sqlite_path
+from reconciler.catalogs.settings import catalog_kind, catalog_settings, sqlite_path
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.core.project import Environment
+from reconciler.core.sql import SUBSTITUTION
 from reconciler.remote.properties import is_on
 
 ICEBERG_VERSION = "1.12.0"

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from reconciler.errors import ReconcileError
-from reconciler.model import locations
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.store import Store
 

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from reconciler.errors import MissingExtra, ReconcileError
-from reconciler.model import locations
-from reconciler.secrets import one_line
+from reconciler.core import locations
+from reconciler.core.errors import MissingExtra, ReconcileError
+from reconciler.core.secrets import one_line
 from reconciler.storage.local import LOCAL
 from reconciler.storage.store import Store, StoredFile
 

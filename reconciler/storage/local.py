@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from reconciler.model import locations
+from reconciler.core import locations
 from reconciler.storage.store import Store, StoredFile, walk
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from reconciler.errors import ReconcileError
-from reconciler.job import Job
-from reconciler.model.names import TableName, show_table
-from reconciler.model.units import count, show_size, some
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import TableName, show_table
+from reconciler.core.units import count, show_size, some
+from reconciler.runtime.job import Job
 from reconciler.storage.deletion import Ownership, delete_files, remove_empty_folders
 from reconciler.storage.filesystem import Storage
 

@@ -14,12 +14,12 @@ from urllib.parse import urlsplit
 from boto3.s3.transfer import TransferConfig, create_transfer_manager
 from botocore.parsers import ResponseParserError
 
-from reconciler.errors import ReconcileError
-from reconciler.model import locations
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.core.secrets import one_line
 from reconciler.remote.aws import AWS_ERRORS, Aws, error_code, http_status, is_amazon
 from reconciler.remote.properties import is_on
 from reconciler.remote.retries import Patience, Transient
-from reconciler.secrets import one_line
 from reconciler.storage.store import CHANGED, Store, StoredFile
 
 _MOST_KEYS = 1000

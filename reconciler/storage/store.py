@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reconciler.model import locations
-from reconciler.secrets import one_line
-from reconciler.threads import workers
+from reconciler.core import locations
+from reconciler.core.secrets import one_line
+from reconciler.runtime.threads import workers
 
 DRAFT_NAME = r"\.[0-9a-f]{32}\.tmp"
 """The pattern of the name under which a local file is written before it gets its own. A kill can leave one behind."""

@@ -9,10 +9,10 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
-from reconciler.errors import ReconcileError
-from reconciler.model import locations
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.core.secrets import one_line
 from reconciler.remote.retries import Patience
-from reconciler.secrets import one_line
 from reconciler.storage.store import Store, StoredFile
 
 _CHUNK = 1 << 20

@@ -7,8 +7,8 @@ import pytest
 from pyiceberg.schema import Schema
 from pyiceberg.types import LongType, NestedField
 
-from reconciler.iceberg.catalog import Catalog
-from reconciler.model.project import Environment
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.project import Environment
 
 KINDS = [
     "sqlite",

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pyiceberg.table.update import SetPropertiesUpdate
 
-from reconciler.errors import Conflict, ReconcileError
+from reconciler.core.errors import Conflict, ReconcileError
 from tests.catalogs.kinds import SCHEMA, connect, declaration, files_of, new_namespace
 
 CHANGE = (SetPropertiesUpdate(updates={"a": "b"}),)

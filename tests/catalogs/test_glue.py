@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 from tests.catalogs.kinds import connect, declaration
 
 UPDATE = {"x-amz-target": "UpdateTable"}

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from reconciler.errors import Conflict
-from reconciler.remote.metastore import Metastore, ttypes
+from reconciler.catalogs.metastore import Metastore, ttypes
+from reconciler.core.errors import Conflict
 from reconciler.remote.retries import Transient
 from tests.catalogs.kinds import QUICK, connect, declaration, new_namespace
 from tests.services.process import HOST, reserve_port

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from pyiceberg.table.update import RemoveSnapshotsUpdate, SetPropertiesUpdate
 
-from reconciler.errors import Conflict
+from reconciler.core.errors import Conflict
 from tests.catalogs.kinds import SCHEMA, connect, declaration
 from tests.support.fixtures import FOREIGN_ROWS
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-from reconciler.secrets import public_uri, redact, remember_secrets
+from reconciler.core.secrets import public_uri, redact, remember_secrets
 from tests.catalogs.kinds import QUICK, declaration
 from tests.services.process import HOST, reserve_port
 from tests.services.rest import VENDED_KEYS

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.errors import ReconcileError
-from reconciler.remote.metastore import Metastore, TTransport
+from reconciler.catalogs.metastore import Metastore, TTransport
+from reconciler.core.errors import ReconcileError
 from reconciler.remote.retries import Patience
 from tests.catalogs.kinds import declaration
 from tests.services.process import HOST, reserve_port
@@ -63,7 +63,7 @@ def test_a_mistake_is_named(tmp_path, catalog, says):
     ],
 )
 def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch, extra, library, catalog):
-    ours = ("reconciler.iceberg.catalog.glue", "reconciler.iceberg.catalog.hive", "reconciler.remote.metastore")
+    ours = ("reconciler.catalogs.glue", "reconciler.catalogs.hive", "reconciler.catalogs.metastore")
     for name in ours:
         monkeypatch.delitem(sys.modules, name, raising=False)
     for name in {library, *(name for name in sys.modules if name.startswith(f"{library}."))}:

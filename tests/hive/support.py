@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import orc, parquet
 
+from reconciler.catalogs.metastore import Metastore, ttypes
+from reconciler.core import locations
 from reconciler.hive.work_folder import is_hidden
-from reconciler.model import locations
-from reconciler.remote.metastore import Metastore, ttypes
 from tests.support.lakehouse import Lakehouse
 
 FLAGS = ("reconcile.compacting", "reconcile.running.")

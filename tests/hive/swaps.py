@@ -9,10 +9,10 @@ from unittest import mock
 import pyarrow as pa
 from pyarrow import parquet
 
+from reconciler.catalogs.metastore import Metastore
 from reconciler.hive import heartbeat
 from reconciler.hive.folders import base_name, delete_or_raise
 from reconciler.hive.work_folder import is_hidden
-from reconciler.remote.metastore import Metastore
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.local import LocalStore
 from reconciler.storage.s3 import S3Store

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from reconciler.model.layout import PartitionField
-from reconciler.model.table import Definition, LiveTable
-from reconciler.plan.hive.questions import NULL_PARTITION, Partition
-from reconciler.plan.hive.scope import choose_partitions
+from reconciler.core.layout import PartitionField
+from reconciler.core.table import Definition, LiveTable
+from reconciler.hive.rules.questions import NULL_PARTITION, Partition
+from reconciler.hive.rules.scope import choose_partitions
 from reconciler.spark.hive_rewrite import Rewriter
 from tests.hive.support import ID_AND_DAY, data_files, ids_in, put, tree
 

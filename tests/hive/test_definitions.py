@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from reconciler.remote.metastore import Metastore
+from reconciler.catalogs.metastore import Metastore
 from reconciler.remote.retries import Transient
 from tests.hive.support import ID_AND_DAY, local, put
 

@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from reconciler.model.properties import WRITE_PATHS
-from reconciler.remote.metastore import Metastore
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core.properties import WRITE_PATHS
 from reconciler.remote.retries import Transient
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.local import LocalStore

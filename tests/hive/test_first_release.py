@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from reconciler.model.record import read_record
+from reconciler.core.record import read_record
 from tests.hive.support import ID_AND_DAY, data_files, put
 from tests.hive.test_retention import DATED, KEEP, ago
 

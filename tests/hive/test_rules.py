@@ -2,14 +2,14 @@
 
 import pytest
 
-from reconciler.declare.project import load_project
+from reconciler.core.facts import Facts
+from reconciler.core.questions import CatalogLimits, Limits, PastNames
+from reconciler.core.types import Field
+from reconciler.definition.rule import as_created, plan_definition
+from reconciler.hive import rules as hive
 from reconciler.hive import schema
-from reconciler.model.types import Field
-from reconciler.plan import hive
-from reconciler.plan.definition.rule import as_created, plan_definition
-from reconciler.plan.facts import Facts
-from reconciler.plan.hive.questions import TableTraits, Traits
-from reconciler.plan.questions import CatalogLimits, Limits, PastNames
+from reconciler.hive.rules.questions import TableTraits, Traits
+from reconciler.project.project import load_project
 
 ID, NAME, DAY = {"name": "userId", "type": "int"}, {"name": "name", "type": "string"}, {"name": "day", "type": "date"}
 NESTED = {"name": "s", "type": "struct<a:int>"}

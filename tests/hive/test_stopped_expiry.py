@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from reconciler.remote.metastore import Metastore
+from reconciler.catalogs.metastore import Metastore
 from reconciler.remote.retries import Transient
 from tests.hive.support import data_files, put
 from tests.hive.swaps import process_is_gone

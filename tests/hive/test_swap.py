@@ -6,12 +6,12 @@ from unittest import mock
 
 import pytest
 
+from reconciler.catalogs.metastore import Metastore
 from reconciler.hive import heartbeat
 from reconciler.hive.compaction.swap import Swap
 from reconciler.hive.compaction.swap_folder import plan_swap
+from reconciler.hive.rules.questions import File, Partition
 from reconciler.hive.work_folder import work_roots
-from reconciler.plan.hive.questions import File, Partition
-from reconciler.remote.metastore import Metastore
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.local import LocalStore
 from tests.hive.support import local as local_path

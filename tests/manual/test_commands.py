@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from reconciler.cli import COMMANDS, run
-from tests.gitops.repository import table
+from tests.cli.repository import table
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/commands.md").read_text()

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from demo.story import build_yesterday
-from reconciler.model.policy import WAIVABLE
-from reconciler.plan.hive.definition import REWORDED
+from reconciler.core.policy import WAIVABLE
+from reconciler.hive.rules.definition import REWORDED
 
 REPOSITORY = Path(__file__).parents[2]
 README = (REPOSITORY / "README.md").read_text()
@@ -33,7 +33,7 @@ def codes_in_source():
 
 
 def test_the_blocks_that_hive_rewords_exist_under_those_codes():
-    shared = (REPOSITORY / "reconciler/plan/definition/columns.py").read_text()
+    shared = (REPOSITORY / "reconciler/definition/columns.py").read_text()
     assert set(re.findall(r'Block\(\s*"([\w-]+)"', shared)) >= REWORDED
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from reconciler.iceberg import foreign_metadata
 from tests.hive.conftest import hive  # noqa: F401
-from tests.retention.conftest import local, scene, stage  # noqa: F401
+from tests.maintenance.retention.conftest import local, scene, stage  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pyarrow as pa
 import yaml
 
-from tests.retention.scene import NOW
+from tests.maintenance.retention.scene import NOW
 from tests.support.lakehouse import Lakehouse
 
 LATER = NOW + timedelta(days=9)

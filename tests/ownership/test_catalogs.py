@@ -5,8 +5,8 @@ import shutil
 import pytest
 from pyiceberg.catalog import load_catalog
 
+from reconciler.catalogs.sql import SqlClient
 from reconciler.iceberg import foreign_metadata
-from reconciler.iceberg.catalog.sql import SqlClient
 from tests.ownership.sharing import EXPIRY, LATER, ORPHANS, add_environment, append, borrow, ids, second_catalog
 from tests.support.files import path_of
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.sql import SqlClient
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.sql import SqlClient
 from tests.ownership.sharing import EXPIRY, LATER, ORPHANS, add_environment, append, borrow, ids, second_catalog
 from tests.support.files import path_of
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
 from tests.ownership.sharing import EXPIRY, LATER, ORPHANS, append, borrow, clone, ids
 from tests.support.files import path_of
 

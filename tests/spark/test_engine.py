@@ -8,9 +8,9 @@ from unittest import mock
 
 import pytest
 
-from reconciler.errors import ReconcileError
-from reconciler.model.history import read_history
-from reconciler.model.project import Environment, SparkSettings
+from reconciler.core.errors import ReconcileError
+from reconciler.core.history import read_history
+from reconciler.core.project import Environment, SparkSettings
 from reconciler.spark import jvm
 from reconciler.spark.session import OutOfTime, spark_session
 from reconciler.spark.settings import session_settings, start_settings

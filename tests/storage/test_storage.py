@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from reconciler.errors import MissingExtra, ReconcileError
-from reconciler.model import locations
+from reconciler.core import locations
+from reconciler.core.errors import MissingExtra, ReconcileError
 from reconciler.storage.deletion import Ownership, delete_files, remove_empty_folders
 from reconciler.storage.filesystem import Storage
 from tests.catalogs.kinds import QUICK

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from reconciler.remote.metastore import Metastore
+from reconciler.catalogs.metastore import Metastore
 from tests.hive.support import Warehouse
 from tests.services.environment import isolated_environment
 from tests.services.metastore import metastore_server

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 from reconciler.hive.heartbeat import state_of
 from reconciler.hive.journal import JournalFile
 from reconciler.hive.staged import journal as first_journal

@@ -2,10 +2,10 @@ import json
 from datetime import timedelta
 from pathlib import Path
 
-from reconciler.model.commit import Commit
-from reconciler.model.drop_trace import read_trace
-from reconciler.model.policy import Policy, RowRetention
-from reconciler.model.record import FormerColumn, read_record
+from reconciler.core.commit import Commit
+from reconciler.core.drop_trace import read_trace
+from reconciler.core.policy import Policy, RowRetention
+from reconciler.core.record import FormerColumn, read_record
 
 
 def sample(name):

@@ -7,13 +7,13 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from reconciler.model import drop_trace
-from reconciler.model.history import read_history
-from reconciler.model.markers import read_markers
-from reconciler.model.record import compact_json, read_record, record_properties
-from reconciler.model.table import DeclaredDrop, DeclaredTable
+from reconciler.core import drop_trace
+from reconciler.core.history import read_history
+from reconciler.core.record import compact_json, read_record, record_properties
+from reconciler.core.table import DeclaredDrop, DeclaredTable
+from reconciler.definition.steps.table import UnmeasuredDrop
+from reconciler.maintenance.markers import read_markers
 from reconciler.report.json import parse_plan, render_json, step_kinds
-from reconciler.steps.offline import UnmeasuredDrop
 from reconciler.stored.keys import from_stored, stored_keys, to_stored
 
 HERE = Path(__file__).parent

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from reconciler.errors import ReconcileError
+from reconciler.core.drop_trace import DropTrace, Intent, read_trace
+from reconciler.core.errors import ReconcileError
+from reconciler.core.history import read_history
+from reconciler.core.policy import FilesPolicy, Policy, RowRetention
+from reconciler.core.record import read_record
 from reconciler.hive.staged import journal
-from reconciler.model.drop_trace import DropTrace, Intent, read_trace
-from reconciler.model.history import read_history
-from reconciler.model.policy import FilesPolicy, Policy, RowRetention
-from reconciler.model.record import read_record
 from reconciler.report.json import parse_plan, render_json
 from reconciler.storage.filesystem import Storage
 

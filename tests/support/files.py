@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reconciler.model import locations
+from reconciler.core import locations
 
 
 def path_of(location):

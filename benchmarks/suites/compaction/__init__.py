@@ -8,8 +8,8 @@ from benchmarks.report import Report
 from benchmarks.suites.compaction.contenders import Contenders
 from benchmarks.suites.compaction.scan import day_to_hour
 from benchmarks.suites.compaction.tables import BuiltTable, Workload
-from reconciler.declare.units import parse_size
-from reconciler.model.units import GIB, count, show_size
+from reconciler.core.units import GIB, count, show_size
+from reconciler.parsing.units import parse_size
 from reconciler.storage.deletion import Ownership, delete_files
 
 WORKLOADS = {

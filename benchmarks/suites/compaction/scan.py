@@ -6,7 +6,7 @@ from benchmarks.measure import measure
 from benchmarks.report import Report
 from benchmarks.suites.compaction import events
 from benchmarks.suites.compaction.tables import NAME
-from reconciler.model.units import count, show_size
+from reconciler.core.units import count, show_size
 
 
 def day_to_hour(built, target):

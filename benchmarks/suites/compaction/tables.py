@@ -12,14 +12,14 @@ from pyiceberg.table.sorting import SortField, SortOrder
 from pyiceberg.transforms import DayTransform, IdentityTransform
 
 from benchmarks.suites.compaction import events
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.files import NewFile
+from reconciler.core.history import Stamp
+from reconciler.core.project import Environment
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.rewrite.encoding import leaves
 from reconciler.iceberg.rewrite.statistics import Metrics
-from reconciler.model.files import NewFile
-from reconciler.model.history import Stamp
-from reconciler.model.project import Environment
 from reconciler.storage.filesystem import Storage
 from tests.support.lakehouse import Lakehouse
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from pyiceberg.table.refs import SnapshotRef
 from pyiceberg.table.snapshots import MetadataLogEntry, Operation, Snapshot, SnapshotLogEntry, Summary
 
+from reconciler.core.files import NewFile
 from reconciler.iceberg.manifests.lists import encode_list
 from reconciler.iceberg.manifests.writer import ManifestWriter
-from reconciler.model.files import NewFile
 from tests.support.lakehouse import Lakehouse
 
 NAME = "db.events"

@@ -28,11 +28,11 @@ def command(
 ) -> None:
     """Compact a table now, declared or not."""
     from reconciler.cli import workflow
-    from reconciler.declare.expressions import parse_table_name
-    from reconciler.declare.units import parse_size
-    from reconciler.model.policy import FilesPolicy
+    from reconciler.core.policy import FilesPolicy
+    from reconciler.maintenance.compaction.step import Compact
+    from reconciler.parsing.expressions import parse_table_name
+    from reconciler.parsing.units import parse_size
     from reconciler.run.planning import plan_step
-    from reconciler.steps.compaction import Compact
 
     if into is not None and (target_size or move):
         raise typer.BadParameter("it goes with neither --target-size nor --rewrite-old-partitions", param_hint="--into")

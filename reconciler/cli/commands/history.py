@@ -14,7 +14,7 @@ def command(
 ) -> None:
     """List the past applies to a table, newest first, and the state that each started from."""
     from reconciler.cli import workflow
-    from reconciler.declare.expressions import parse_table_name
+    from reconciler.parsing.expressions import parse_table_name
     from reconciler.report.history import history_json, history_lines
 
     name = options.parse("TABLE", table, parse_table_name) or ()

@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from reconciler.cli import options, output
-from reconciler.model.names import show_table
-from reconciler.model.units import count
+from reconciler.core.names import show_table
+from reconciler.core.units import count
 from reconciler.report.lines import Line, Tone
 
 _MARKS: dict[str, tuple[str, Tone]] = {"written": ("+", "add"), "skipped": ("=", "quiet"), "failed": ("!", "remove")}

@@ -12,9 +12,9 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Write a starter project, with its GitHub workflows. Overwrites nothing."""
+    from reconciler.project.scaffold.workflows import ACTION, install_source
+    from reconciler.project.scaffold.writing import start_project
     from reconciler.run.git import folder_in_repository
-    from reconciler.scaffold.workflows import ACTION, install_source
-    from reconciler.scaffold.writing import start_project
 
     project.mkdir(parents=True, exist_ok=True)
     files = start_project(project, folder_in_repository(project))

@@ -14,6 +14,6 @@ def command(
     debug: options.Debug = False,
 ) -> None:
     """Print the JSON Schema of the files, for editors."""
-    from reconciler.declare.json_schema import schema_text
+    from reconciler.project.json_schema import schema_text
 
     output.write(schema_text(kind))

@@ -1,14 +1,14 @@
 from reconciler.cli import options, output
-from reconciler.errors import ReconcileError
-from reconciler.model.units import count
+from reconciler.core.errors import ReconcileError
+from reconciler.core.units import count
 
 
 def command(project: options.ProjectDir = None, env: options.Env = None, debug: options.Debug = False) -> None:
     """Check the files, offline: in every environment, unless --env names one."""
+    from reconciler.catalogs.keys import warn_of_unknown_keys
     from reconciler.cli.workflow import project_root
-    from reconciler.declare.project import load_environments
-    from reconciler.declare.sources import PROJECT_FILE, TABLES
-    from reconciler.remote.catalog_keys import warn_of_unknown_keys
+    from reconciler.project.project import load_environments
+    from reconciler.project.sources import PROJECT_FILE, TABLES
 
     root = project_root(project)
     projects = load_environments(root, env)

@@ -6,19 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.project import Environment
+from reconciler.core.table import LiveTable
 from reconciler.hive import entries, schema
 from reconciler.hive.compaction.marks import copy_with_marks
 from reconciler.hive.folders import base_name, for_each, visible_files
+from reconciler.hive.rules.calendars import is_converted_by_spark, marks_to_keep
+from reconciler.hive.rules.compaction import PartitionRewrite
 from reconciler.hive.runs import Run
-from reconciler.model.project import Environment
-from reconciler.model.table import LiveTable
-from reconciler.plan.compaction.sizing import expected_files
-from reconciler.plan.hive.calendars import is_converted_by_spark, marks_to_keep
-from reconciler.plan.hive.compaction import PartitionRewrite
+from reconciler.maintenance.compaction.sizing import expected_files
+from reconciler.maintenance.compaction.step import Compact
 from reconciler.spark.hive_rewrite import Encoding, Rewriter
 from reconciler.spark.session import spark_session
-from reconciler.steps.compaction import Compact
 from reconciler.storage.filesystem import Storage, StoredFile
 
 WriteDrafts = Callable[[PartitionRewrite, str], list[StoredFile]]

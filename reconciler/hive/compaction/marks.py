@@ -13,8 +13,8 @@ from thrift.protocol.TCompactProtocol import TCompactProtocol
 from thrift.Thrift import TType
 from thrift.transport.TTransport import TMemoryBuffer
 
-from reconciler.errors import ReconcileError
-from reconciler.plan.hive.calendars import CALENDAR_KEYS, CREATED_BY, ZONE_KEYS
+from reconciler.core.errors import ReconcileError
+from reconciler.hive.rules.calendars import CALENDAR_KEYS, CREATED_BY, ZONE_KEYS
 from reconciler.storage.filesystem import Storage
 
 _KEY_VALUES, _CREATED_BY = 5, 6  # fields of FileMetaData in parquet.thrift

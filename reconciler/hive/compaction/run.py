@@ -4,26 +4,26 @@ import threading
 import uuid
 from collections.abc import Mapping, Sequence
 
-from reconciler.errors import ReconcileError
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import show_table
+from reconciler.core.plan import Done
+from reconciler.core.project import Environment
+from reconciler.core.units import count, show_size, some
 from reconciler.hive.compaction.drafting import WriteDrafts, drafting
 from reconciler.hive.compaction.swap import Outcome, Swap
 from reconciler.hive.compaction.swap_folder import plan_swap
 from reconciler.hive.folders import delete_folder, listing
 from reconciler.hive.journal import JournalFile
+from reconciler.hive.rules.compaction import PartitionRewrite, select
+from reconciler.hive.rules.questions import Partition
 from reconciler.hive.runs import Run, new_run
-from reconciler.job import Advance, Job
-from reconciler.model.names import show_table
-from reconciler.model.project import Environment
-from reconciler.model.units import count, show_size, some
-from reconciler.plan.compaction.wording import put_off
-from reconciler.plan.hive.compaction import PartitionRewrite, select
-from reconciler.plan.hive.questions import Partition
-from reconciler.plan.result import Done
-from reconciler.plan.situation import Situation
-from reconciler.remote.metastore import Metastore
-from reconciler.steps.compaction import Compact
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.compaction.wording import put_off
+from reconciler.maintenance.situation import Situation
+from reconciler.runtime.job import Advance, Job
+from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage, StoredFile
-from reconciler.threads import workers
 
 _PARALLEL_JOBS = 4
 

@@ -8,13 +8,13 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from reconciler.errors import ReconcileError, UnknownOutcome
+from reconciler.core.errors import ReconcileError, UnknownOutcome
 from reconciler.hive.compaction.swap_folder import SwapListing, hidden_name, number_of
 from reconciler.hive.folders import as_file, delete_or_raise, delete_unchanged, for_each
 from reconciler.hive.journal import JournalFile, SwapJournal
 from reconciler.hive.runs import Run
 from reconciler.hive.work_folder import is_hidden
-from reconciler.signals import uninterrupted
+from reconciler.runtime.signals import uninterrupted
 
 _FENCE_TEXT = (
     "reconcile is replacing files in this folder. This file makes queries fail meanwhile, so that they cannot count "

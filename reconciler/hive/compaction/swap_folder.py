@@ -8,7 +8,7 @@ from functools import cached_property
 
 from reconciler.hive.folders import base_name
 from reconciler.hive.journal import SwapJournal
-from reconciler.plan.hive.questions import FENCE_NAME, File, Partition
+from reconciler.hive.rules.questions import FENCE_NAME, File, Partition
 from reconciler.storage.filesystem import StoredFile
 
 _MARKER = re.compile(r"\.reconcile-[0-9a-f]{12}-marker")

@@ -3,16 +3,16 @@
 import uuid
 from typing import Any
 
-from reconciler.errors import Conflict, ReconcileError
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.history import history_property
+from reconciler.core.table import LiveTable
 from reconciler.hive import entries
 from reconciler.hive.commit import alter_table, reload
 from reconciler.hive.partitions import partition_location, point_partition, relocate, same_folder
+from reconciler.hive.rules.questions import Listing
 from reconciler.hive.work_folder import CLAIM
-from reconciler.job import Job
-from reconciler.model.history import history_property
-from reconciler.model.table import LiveTable
-from reconciler.plan.hive.questions import Listing
-from reconciler.remote.metastore import Metastore
+from reconciler.runtime.job import Job
 
 
 class Stopped(ReconcileError):

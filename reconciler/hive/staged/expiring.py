@@ -2,11 +2,11 @@
 
 import hashlib
 
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core.names import TableName
 from reconciler.hive.folders import delete_or_raise, visible_files
 from reconciler.hive.partitions import point_partition
-from reconciler.model.names import TableName
-from reconciler.plan.hive.questions import Partition
-from reconciler.remote.metastore import Metastore
+from reconciler.hive.rules.questions import Partition
 from reconciler.storage.deletion import remove_empty_folders
 from reconciler.storage.filesystem import Storage
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 
-from reconciler.errors import ReconcileError
+from reconciler.catalogs.metastore import Metastore
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.core.table import LiveTable
+from reconciler.core.units import count, some
 from reconciler.hive.folders import delete_folder, for_each, visible_files
 from reconciler.hive.partitions import partitions
 from reconciler.hive.staged import journal
 from reconciler.hive.staged.claim import Claim, Stopped
 from reconciler.hive.staged.switch import Switch
 from reconciler.hive.work_folder import CLAIM, WORK, home_of
-from reconciler.job import Job
-from reconciler.model import locations
-from reconciler.model.table import LiveTable
-from reconciler.model.units import count, some
-from reconciler.remote.metastore import Metastore
-from reconciler.steps.hive import FinishCompaction
+from reconciler.maintenance.finishing import FinishCompaction
+from reconciler.runtime.job import Job
 from reconciler.storage.deletion import remove_empty_folders
 from reconciler.storage.filesystem import Storage
 

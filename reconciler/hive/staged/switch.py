@@ -8,14 +8,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 from reconciler.hive.folders import base_name, delete_or_raise, listing, visible_files
 from reconciler.hive.partitions import partitions, same_folder
+from reconciler.hive.rules.questions import File
 from reconciler.hive.staged import journal as journals
 from reconciler.hive.staged.claim import Claim
 from reconciler.hive.staged.journal import Journal
 from reconciler.hive.work_folder import WORK, home_of
-from reconciler.plan.hive.questions import File
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.store import DRAFT_NAME
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from pyiceberg.avro.decoder import BinaryDecoder, new_decoder
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 
 Reader = Callable[[BinaryDecoder], Any]
 Schema = Any

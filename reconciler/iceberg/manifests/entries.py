@@ -14,12 +14,12 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.transforms import VoidTransform
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import Content, DataFile, Partition, partition_float
 from reconciler.iceberg.manifests import avro
 from reconciler.iceberg.manifests import schemas as ids
-from reconciler.iceberg.manifests.fetch import fetch
 from reconciler.iceberg.manifests.lists import Listed
-from reconciler.model.files import Content, DataFile, Partition, partition_float
+from reconciler.storage.fetch import fetch
 from reconciler.storage.filesystem import Storage
 
 Row = dict[int, Any]

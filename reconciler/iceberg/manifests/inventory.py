@@ -8,13 +8,13 @@ from functools import partial
 
 from pyiceberg.table import Table
 
-from reconciler.errors import Conflict, ReconcileError
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.files import Content, DataFile, Inventory
+from reconciler.core.units import MIB
 from reconciler.iceberg.manifests import schemas as ids
 from reconciler.iceberg.manifests.entries import Manifest, decode_manifest, scan, spec_of
-from reconciler.iceberg.manifests.fetch import fetch, read_in_order
 from reconciler.iceberg.manifests.lists import Listed, read_list, read_lists
-from reconciler.model.files import Content, DataFile, Inventory
-from reconciler.model.units import MIB
+from reconciler.storage.fetch import fetch, read_in_order
 from reconciler.storage.filesystem import Storage
 
 Manifests = dict[Listed, Manifest]

@@ -9,8 +9,8 @@ from pyiceberg.avro.decoder import new_decoder
 from pyiceberg.table.snapshots import Snapshot
 
 from reconciler.iceberg.manifests import avro
-from reconciler.iceberg.manifests.fetch import fetch
 from reconciler.iceberg.manifests.schemas import list_schema
+from reconciler.storage.fetch import fetch
 from reconciler.storage.filesystem import Storage
 
 

@@ -12,12 +12,12 @@ import fastavro
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.types import DecimalType, IcebergType
 
+from reconciler.core.files import DataFile, NewFile, Partition, partition_float
+from reconciler.core.units import KIB, MIB
 from reconciler.iceberg.manifests import avro, schemas
 from reconciler.iceberg.manifests.entries import AvroBlock, Entry, Manifest
 from reconciler.iceberg.manifests.lists import FieldSummary, Listed
 from reconciler.iceberg.manifests.schemas import ADDED, DELETED, EXISTING, decimal_bytes
-from reconciler.model.files import DataFile, NewFile, Partition, partition_float
-from reconciler.model.units import KIB, MIB
 
 _TARGET_SIZE_PROPERTY = "commit.manifest.target-size-bytes"
 _BLOCK_SIZE = 64 * KIB

@@ -10,9 +10,15 @@ import pyarrow as pa
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import new_table_metadata
 
-from reconciler.errors import ReconcileError
-from reconciler.iceberg.catalog import Catalog, metadata_file
-from reconciler.iceberg.catalog.table_io import TableIO, make_table
+from reconciler.catalogs import metadata_file
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.table_io import TableIO, make_table
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import DataFile, Inventory
+from reconciler.core.table import LiveTable
+from reconciler.core.units import count, some
+from reconciler.definition.change import Change
+from reconciler.definition.rehearsal import NotRehearsable
 from reconciler.iceberg.convert import write_order, write_schema, write_spec
 from reconciler.iceberg.definition import definition_updates
 from reconciler.iceberg.manifests import read_inventory
@@ -20,11 +26,6 @@ from reconciler.iceberg.rehearsal.values import differences, made_up_rows
 from reconciler.iceberg.rewrite.columns import arrow_schema
 from reconciler.iceberg.rewrite.source import SnapshotRows
 from reconciler.iceberg.rewrite.task import write_rows
-from reconciler.model.files import DataFile, Inventory
-from reconciler.model.table import LiveTable
-from reconciler.model.units import count, some
-from reconciler.plan.definition import Change
-from reconciler.plan.rehearsal import NotRehearsable
 from reconciler.storage.filesystem import Storage
 
 _SAMPLE_FILES = 20

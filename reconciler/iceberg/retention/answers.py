@@ -4,13 +4,13 @@ from typing import Any
 
 from pyiceberg.table import Table
 
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.facts import Question
 from reconciler.iceberg.retention import history, orphans, snapshots, specs
-from reconciler.plan.facts import Question
-from reconciler.plan.retention.orphans import OrphansBefore
-from reconciler.plan.retention.rows import ExpiredRows
-from reconciler.plan.retention.snapshots import CurrentSpecs, FreedBy, SpecsReplacedBefore
-from reconciler.plan.retention.timeline import SnapshotTimeline
+from reconciler.maintenance.orphans import OrphansBefore
+from reconciler.maintenance.rows.rule import ExpiredRows
+from reconciler.maintenance.snapshots.rule import CurrentSpecs, FreedBy, SpecsReplacedBefore
+from reconciler.maintenance.timeline import SnapshotTimeline
 
 
 def answer(catalog: Catalog, table: Table, question: Question[Any]) -> Any:

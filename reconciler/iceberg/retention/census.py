@@ -7,21 +7,20 @@ from typing import Any, NamedTuple
 
 from pyiceberg.table import Table
 
+from reconciler.core.files import Content, DataFile, Inventory
 from reconciler.iceberg.convert import read_spec
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.manifests import schemas as ids
 from reconciler.iceberg.manifests.entries import scan
 from reconciler.iceberg.neighbours import table_folders
-from reconciler.model.files import Content, DataFile, Inventory
-from reconciler.plan.compaction.selection import listed_twice, unreadable
-from reconciler.plan.compaction.wording import why_not_repeated
-from reconciler.plan.deletes import DeleteIndex
-from reconciler.plan.retention.guards import is_mass_expiry
-from reconciler.plan.retention.proof import Bounds, Cutoff, Expired
-from reconciler.plan.retention.rows import Census
+from reconciler.maintenance.compaction.deletes import DeleteIndex
+from reconciler.maintenance.compaction.selection import listed_twice, unreadable
+from reconciler.maintenance.compaction.wording import why_not_repeated
+from reconciler.maintenance.rows.proof import Bounds, Cutoff, Expired
+from reconciler.maintenance.rows.rule import Census, is_mass_expiry
+from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.spellings import Spellings
-from reconciler.threads import workers
 
 _READERS = 8
 

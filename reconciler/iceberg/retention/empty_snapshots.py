@@ -5,17 +5,17 @@ from functools import partial
 
 from pyiceberg.table import Table
 
-from reconciler.errors import Conflict
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.errors import Conflict
+from reconciler.core.files import Inventory
+from reconciler.core.history import Stamp
+from reconciler.core.record import require_same_policy
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.retention.history import timeline
-from reconciler.model.files import Inventory
-from reconciler.model.history import Stamp
-from reconciler.model.record import require_same_policy
-from reconciler.plan.retention.expiry import Repeats, markers_to_repeat
-from reconciler.plan.retention.snapshots import limits_of
-from reconciler.plan.retention.timeline import MAIN
-from reconciler.steps.retention import ExpireSnapshots
+from reconciler.maintenance.snapshots.expiry import Repeats, markers_to_repeat
+from reconciler.maintenance.snapshots.rule import limits_of
+from reconciler.maintenance.snapshots.step import ExpireSnapshots
+from reconciler.maintenance.timeline import MAIN
 
 
 def add_empty_snapshots(catalog: Catalog, table: Table, step: ExpireSnapshots, stamp: Stamp) -> Table:

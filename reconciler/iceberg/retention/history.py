@@ -3,8 +3,8 @@
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
-from reconciler.model.markers import read_markers
-from reconciler.plan.retention.timeline import MAIN, Ref, SnapshotInfo, Staged, Timeline
+from reconciler.maintenance.markers import read_markers
+from reconciler.maintenance.timeline import MAIN, Ref, SnapshotInfo, Staged, Timeline
 
 ENGINE = {"engine-name": "reconcile"}
 """In the summary of each snapshot that we make."""

@@ -12,16 +12,16 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.table.update import AddSnapshotUpdate, AssertRefSnapshotId, SetSnapshotRefUpdate, TableUpdate
 
-from reconciler.errors import Conflict, ReconcileError
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.metadata_file import Json, next_timestamp, read_documents
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.metadata_file import Json, next_timestamp, read_documents
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.history import Stamp
+from reconciler.core.properties import number_property
+from reconciler.core.units import some
 from reconciler.iceberg.commit import Attempt, commit
 from reconciler.iceberg.policy_check import hold_files
 from reconciler.iceberg.retention.history import ENGINE, summary_of
-from reconciler.model.history import Stamp
-from reconciler.model.properties import number_property
-from reconciler.model.units import some
-from reconciler.plan.retention.timeline import MAX_REF_AGE_PROPERTY
+from reconciler.maintenance.timeline import MAX_REF_AGE_PROPERTY
 from reconciler.storage.filesystem import Storage
 
 

@@ -9,25 +9,24 @@ from urllib.parse import unquote
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
 
-from reconciler.errors import Conflict, ReconcileError
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.plan import Done
+from reconciler.core.properties import SWEPT_FOLDERS
+from reconciler.core.record import require_same_policy
 from reconciler.iceberg.commit import Attempt, commit, reload
 from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.foreign_metadata import is_metadata_file
 from reconciler.iceberg.manifests.entries import scan
-from reconciler.iceberg.manifests.fetch import MissingMetadata
 from reconciler.iceberg.manifests.schemas import PATH
 from reconciler.iceberg.reach import manifests_of, metadata_files, statistics_files
 from reconciler.iceberg.retention.pending import pending_files
 from reconciler.iceberg.retention.sweep import sweep
-from reconciler.job import Job
-from reconciler.model.properties import SWEPT_FOLDERS
-from reconciler.model.record import require_same_policy
-from reconciler.plan.result import Done
-from reconciler.plan.retention.orphans import Orphans, OrphansBefore, ownership_verdict
-from reconciler.plan.retention.timeline import millis
-from reconciler.plan.situation import Situation
-from reconciler.steps.retention import RemoveOrphans
+from reconciler.maintenance.orphans import Orphans, OrphansBefore, RemoveOrphans, ownership_verdict
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.timeline import millis
+from reconciler.runtime.job import Job
+from reconciler.storage.fetch import MissingMetadata
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.spellings import Spellings
 from reconciler.storage.store import DRAFT_NAME

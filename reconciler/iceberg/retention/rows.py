@@ -4,17 +4,17 @@ from functools import partial
 
 from pyiceberg.table import Table
 
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.plan import Done
+from reconciler.core.units import count
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.retention.census import is_kept
-from reconciler.job import Job
-from reconciler.model.units import count
-from reconciler.plan.compaction.groups import Group, by_partition
-from reconciler.plan.compaction.sizing import target_size
-from reconciler.plan.result import Done
-from reconciler.plan.retention.rows import ExpiredRows, cutoff_of
-from reconciler.plan.situation import Situation
-from reconciler.steps.retention import ExpireRows
+from reconciler.maintenance.compaction.groups import Group, by_partition
+from reconciler.maintenance.compaction.sizing import target_size
+from reconciler.maintenance.rows.rule import ExpiredRows, cutoff_of
+from reconciler.maintenance.rows.step import ExpireRows
+from reconciler.maintenance.situation import Situation
+from reconciler.runtime.job import Job
 
 
 def run(catalog: Catalog, step: ExpireRows, situation: Situation, job: Job) -> Done:

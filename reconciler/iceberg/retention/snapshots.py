@@ -12,8 +12,11 @@ from pyiceberg.table.update import (
     TableUpdate,
 )
 
-from reconciler.errors import Conflict, ReconcileError
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.plan import Done
+from reconciler.core.properties import gc_enabled
+from reconciler.core.units import count
 from reconciler.iceberg.commit import Attempt, assert_refs, commit, reload
 from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests.lists import read_lists
@@ -25,15 +28,13 @@ from reconciler.iceberg.retention.history import timeline
 from reconciler.iceberg.retention.lost_refs import restore_lost_refs
 from reconciler.iceberg.retention.specs import remove_unused_specs
 from reconciler.iceberg.retention.sweep import sweep
-from reconciler.job import Job
-from reconciler.model.properties import gc_enabled
-from reconciler.model.units import count
-from reconciler.plan.ownership.guard import may_delete_expired
-from reconciler.plan.result import Done
-from reconciler.plan.retention.expiry import Expiry, select
-from reconciler.plan.retention.snapshots import Freed, limits_of, removable_specs
-from reconciler.plan.situation import Situation
-from reconciler.steps.retention import ExpireSnapshots, show_time
+from reconciler.maintenance.retention import show_time
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.snapshots.expiry import Expiry, select
+from reconciler.maintenance.snapshots.rule import Freed, limits_of, removable_specs
+from reconciler.maintenance.snapshots.step import ExpireSnapshots
+from reconciler.ownership.guard import may_delete_expired
+from reconciler.runtime.job import Job
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.spellings import Spellings
 

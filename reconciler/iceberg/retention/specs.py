@@ -5,13 +5,13 @@ from collections.abc import Set
 from pyiceberg.table import Table
 from pyiceberg.table.update import AssertDefaultSpecId, RemovePartitionSpecsUpdate
 
-from reconciler.errors import Conflict, ReconcileError
-from reconciler.iceberg.catalog import Catalog
-from reconciler.iceberg.catalog.metadata_file import read_documents
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.metadata_file import read_documents
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.history import Stamp
 from reconciler.iceberg.commit import Attempt, assert_refs, commit
 from reconciler.iceberg.manifests.lists import read_list, read_lists
-from reconciler.model.history import Stamp
-from reconciler.plan.retention.snapshots import SpecTraces
+from reconciler.maintenance.snapshots.rule import SpecTraces
 from reconciler.storage.filesystem import Storage
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from pyiceberg.table.metadata import TableMetadata
 
-from reconciler.errors import ReconcileError
-from reconciler.job import Job
-from reconciler.model.properties import gc_enabled
-from reconciler.model.units import count, show_size
-from reconciler.plan.ownership.guard import Verdict
+from reconciler.core.errors import ReconcileError
+from reconciler.core.properties import gc_enabled
+from reconciler.core.units import count, show_size
+from reconciler.ownership.guard import Verdict
+from reconciler.runtime.job import Job
 from reconciler.storage.deletion import Ownership, delete_files
 from reconciler.storage.filesystem import Storage
 

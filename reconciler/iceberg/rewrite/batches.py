@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from reconciler.core.units import KIB
 from reconciler.iceberg.rewrite.parquet import ParquetFile
-from reconciler.model.units import KIB
 
 _MOST_ROWS = 128 * 1024
 _WORST_CASE = 8

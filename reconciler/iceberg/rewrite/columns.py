@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyiceberg import types
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 from reconciler.iceberg.rewrite.timestamps import INT96, from_int96
 
 _FIELD_ID = b"PARQUET:field_id"

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from pyiceberg.table import Table
 
-from reconciler.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.files import DataFile, NewFile
 from reconciler.iceberg.rewrite.task import Task
-from reconciler.model.files import DataFile, NewFile
 
 _SECONDS_BETWEEN_COMMITS = 60
 _MOST_CONFLICTS = 8

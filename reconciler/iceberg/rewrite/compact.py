@@ -2,22 +2,22 @@
 
 from dataclasses import replace
 
-from reconciler.errors import ReconcileError
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.errors import ReconcileError
+from reconciler.core.plan import Done
+from reconciler.core.questions import LiveFiles
+from reconciler.core.units import count, show_size
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.rewrite.runner import rewrite
 from reconciler.iceberg.rewrite.source import SnapshotRows
-from reconciler.job import Job
-from reconciler.model.units import count, show_size
-from reconciler.plan.compaction.groups import Group, by_partition
-from reconciler.plan.compaction.selection import Selection, select
-from reconciler.plan.compaction.sizing import is_oversized, is_small
-from reconciler.plan.compaction.wording import put_off
-from reconciler.plan.questions import LiveFiles
-from reconciler.plan.result import Done
-from reconciler.plan.situation import Situation
-from reconciler.steps.compaction import Compact
+from reconciler.maintenance.compaction.groups import Group, by_partition
+from reconciler.maintenance.compaction.selection import Selection, select
+from reconciler.maintenance.compaction.sizing import is_oversized, is_small
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.compaction.wording import put_off
+from reconciler.maintenance.situation import Situation
+from reconciler.runtime.job import Job
 
 _ROUNDS = 6
 """Each piece of a partition may end in a small file. Later rounds merge those, so that the next plan is empty."""

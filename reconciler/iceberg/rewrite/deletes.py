@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyiceberg.types import LongType, NestedField, StringType
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import Content, DataFile
 from reconciler.iceberg.manifests.schemas import DELETED_PATH_COLUMN
 from reconciler.iceberg.rewrite.columns import leaf
 from reconciler.iceberg.rewrite.keys import comparable
 from reconciler.iceberg.rewrite.reader import Reader
 from reconciler.iceberg.rewrite.sorting import gathered
-from reconciler.model.files import Content, DataFile
-from reconciler.plan.deletes import DeleteIndex, place
+from reconciler.maintenance.compaction.deletes import DeleteIndex, place
 
 Numbers = NDArray[np.int64]
 Route = tuple[NestedField, ...]

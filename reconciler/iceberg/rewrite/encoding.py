@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from pyiceberg import types
 from pyiceberg.types import NestedField
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.units import MIB
 from reconciler.iceberg.rewrite import columns
-from reconciler.model.units import MIB
 
 Number = TypeVar("Number", int, float)
 

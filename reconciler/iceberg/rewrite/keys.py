@@ -15,9 +15,9 @@ from pyiceberg.schema import Schema
 from pyiceberg.table.sorting import NullOrder, SortDirection, SortOrder
 from pyiceberg.types import NestedField
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import Partition, partition_float
 from reconciler.iceberg.rewrite.columns import leaf, route
-from reconciler.model.files import Partition, partition_float
 
 _TIME_UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 _TICKS_AN_HOUR = {"us": 3600 * 10**6, "ns": 3600 * 10**9}

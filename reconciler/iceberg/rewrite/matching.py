@@ -14,8 +14,8 @@ from pyiceberg.table import Table
 from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
-from reconciler.model.properties import NAME_MAPPING
-from reconciler.model.units import some
+from reconciler.core.properties import NAME_MAPPING
+from reconciler.core.units import some
 
 _FIRST_RESERVED_ID = 2**31 - 201
 """Ids from here on are Iceberg's metadata columns, such as `_row_id`."""

@@ -14,12 +14,12 @@ from pyiceberg.partitioning import PartitionKey
 from pyiceberg.table import Table
 from pyiceberg.table.locations import LocationProvider, load_location_provider
 
+from reconciler.core.files import NewFile, Partition
+from reconciler.core.types import Primitive
 from reconciler.iceberg.rewrite.columns import arrow_schema
 from reconciler.iceberg.rewrite.encoding import leaves, row_group_size, writer_options
 from reconciler.iceberg.rewrite.statistics import Metrics
-from reconciler.model.files import NewFile, Partition
-from reconciler.model.types import Primitive
-from reconciler.plan.compaction.values import show_value, value_type
+from reconciler.maintenance.compaction.values import show_value, value_type
 from reconciler.storage.deletion import Ownership, delete_files
 from reconciler.storage.filesystem import Storage
 

@@ -7,14 +7,14 @@ from contextlib import suppress
 import pyarrow as pa
 from pyiceberg.table import Table
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import DataFile
+from reconciler.core.units import KIB, count
 from reconciler.iceberg.manifests import avro
-from reconciler.iceberg.manifests.fetch import read_in_order
 from reconciler.iceberg.rewrite.columns import Unreadable
 from reconciler.iceberg.rewrite.matching import Stored, TableColumns, stored_columns
 from reconciler.iceberg.rewrite.parquet import ParquetFile
-from reconciler.model.files import DataFile
-from reconciler.model.units import KIB, count
+from reconciler.storage.fetch import read_in_order
 from reconciler.storage.filesystem import Storage
 
 _AVRO_HEADER = 64 * KIB

@@ -10,16 +10,16 @@ from typing import Any
 import pyarrow as pa
 from pyiceberg.types import NestedField
 
-from reconciler.errors import ReconcileError
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import Content, DataFile
+from reconciler.core.units import KIB, MIB, count
 from reconciler.iceberg.rewrite.batches import Batches
 from reconciler.iceberg.rewrite.columns import Projection, Unreadable, arrow_schema
 from reconciler.iceberg.rewrite.matching import TableColumns, has_field_ids, stored_columns
 from reconciler.iceberg.rewrite.parquet import ParquetFile
-from reconciler.model import locations
-from reconciler.model.files import Content, DataFile
-from reconciler.model.units import KIB, MIB, count
+from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage
-from reconciler.threads import workers
 
 _REQUESTS = 32
 _SMALL_BATCH = 4096

@@ -11,8 +11,11 @@ from typing import Literal
 import pyarrow as pa
 from pyiceberg.table import Table
 
-from reconciler.errors import ReconcileError
-from reconciler.iceberg.catalog import Catalog
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import DataFile, NewFile
+from reconciler.core.names import show_table
+from reconciler.core.units import count
 from reconciler.iceberg.manifests.recorded import RecordedStatistics
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.rewrite.commits import Commits, Outcome
@@ -22,11 +25,8 @@ from reconciler.iceberg.rewrite.source import SnapshotRows
 from reconciler.iceberg.rewrite.statistics import NotUtf8
 from reconciler.iceberg.rewrite.task import RowFilter, Task
 from reconciler.iceberg.rewrite.threads import QUARTERS
-from reconciler.job import Advance, Budget, Job
-from reconciler.model.files import DataFile, NewFile
-from reconciler.model.names import show_table
-from reconciler.model.units import count
-from reconciler.plan.compaction.groups import LARGEST_GROUP, Group, divide
+from reconciler.maintenance.compaction.groups import LARGEST_GROUP, Group, divide
+from reconciler.runtime.job import Advance, Budget, Job
 from reconciler.storage.filesystem import Storage
 
 _COMMITS = 10

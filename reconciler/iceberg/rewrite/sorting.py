@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.units import GIB, KIB
 from reconciler.iceberg.rewrite.keys import Key, comparable
 from reconciler.iceberg.rewrite.threads import produced_ahead
-from reconciler.model.units import GIB, KIB
 
 _BLOCKS_IN_A_RUN = 128
 _SMALLEST_BLOCK = 8 * KIB

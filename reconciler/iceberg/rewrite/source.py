@@ -10,15 +10,15 @@ from pyiceberg.table import Table
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import NestedField, StructType
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import DataFile, Inventory
+from reconciler.core.project import CompactionSettings
 from reconciler.iceberg.rewrite.columns import leaf, route
 from reconciler.iceberg.rewrite.deletes import DeletedRows
 from reconciler.iceberg.rewrite.matching import TableColumns
 from reconciler.iceberg.rewrite.reader import Reader
 from reconciler.iceberg.rewrite.threads import shared_lanes
-from reconciler.model.files import DataFile, Inventory
-from reconciler.model.project import CompactionSettings
-from reconciler.plan.deletes import DeleteIndex
+from reconciler.maintenance.compaction.deletes import DeleteIndex
 from reconciler.storage.filesystem import Storage
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyiceberg import types
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
 from reconciler.iceberg.manifests.schemas import decimal_bytes
 from reconciler.iceberg.rewrite import columns
 from reconciler.iceberg.rewrite.encoding import Leaf, number

@@ -9,6 +9,9 @@ import pyarrow as pa
 from pyiceberg.table import Table
 from pyiceberg.types import StringType
 
+from reconciler.core.files import DataFile, NewFile
+from reconciler.core.policy import DEFAULT_TARGET_SIZE
+from reconciler.core.project import CompactionSettings
 from reconciler.iceberg.manifests.recorded import RecordedStatistics
 from reconciler.iceberg.rewrite.columns import leaf, route
 from reconciler.iceberg.rewrite.encoding import leaves
@@ -20,10 +23,7 @@ from reconciler.iceberg.rewrite.source import SnapshotRows, live_rows
 from reconciler.iceberg.rewrite.threads import produced_ahead
 from reconciler.iceberg.rewrite.verification import verify
 from reconciler.iceberg.rewrite.writer import RollingWriter
-from reconciler.model.files import DataFile, NewFile
-from reconciler.model.policy import DEFAULT_TARGET_SIZE
-from reconciler.model.project import CompactionSettings
-from reconciler.plan.compaction.groups import Group
+from reconciler.maintenance.compaction.groups import Group
 from reconciler.storage.filesystem import Storage
 
 _SORTED_AHEAD = 8

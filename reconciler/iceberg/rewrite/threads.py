@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
-from reconciler.model.units import MIB
+from reconciler.core.units import MIB
 
 T = TypeVar("T")
 

@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 from pyiceberg import types
 from pyiceberg.types import IcebergType, NestedField
 
-from reconciler.errors import ReconcileError
+from reconciler.core.errors import ReconcileError
+from reconciler.core.files import DataFile, NewFile
 from reconciler.iceberg.manifests import schemas as ids
 from reconciler.iceberg.manifests.entries import Row
 from reconciler.iceberg.rewrite.encoding import leaves
 from reconciler.iceberg.rewrite.keys import as_stored, unscaled
 from reconciler.iceberg.rewrite.reader import Reader
-from reconciler.model.files import DataFile, NewFile
 
 _LONGEST_CHARACTER = 4
 _BYTES = (types.StringType, types.BinaryType, types.FixedType)

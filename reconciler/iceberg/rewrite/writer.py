@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
+from reconciler.core.files import NewFile, Partition
+from reconciler.core.units import GIB, MIB
 from reconciler.iceberg.rewrite.output import Output
-from reconciler.model.files import NewFile, Partition
-from reconciler.model.units import GIB, MIB
-from reconciler.plan.compaction.sizing import OVERSIZED, SMALL, even_files
+from reconciler.maintenance.compaction.sizing import OVERSIZED, SMALL, even_files
 
 _FULLEST = 1.22
 """In target sizes. The rest of the way to 125% is for the error in a footer's estimate."""

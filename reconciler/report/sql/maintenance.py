@@ -2,16 +2,17 @@
 
 from datetime import datetime
 
-from reconciler.model.properties import SWEPT_FOLDERS
-from reconciler.model.sql import call, literal, qualified
-from reconciler.model.time_format import EPOCH_UNITS, earliest_kept, epoch_limit, sorts_by_time
-from reconciler.model.types import resolve
-from reconciler.plan.spark_call import rewrite_call
-from reconciler.report.sql.syntax import Inexpressible
-from reconciler.report.sql.target import Statements, Target
-from reconciler.steps.base import Step
-from reconciler.steps.compaction import Compact
-from reconciler.steps.retention import ExpireRows, ExpireSnapshots, RemoveOrphans
+from reconciler.core.properties import SWEPT_FOLDERS
+from reconciler.core.sql import call, literal, qualified
+from reconciler.core.statements import Inexpressible, Statements, Target
+from reconciler.core.step import Step
+from reconciler.core.time_format import EPOCH_UNITS, earliest_kept, epoch_limit, sorts_by_time
+from reconciler.core.types import resolve
+from reconciler.maintenance.compaction.spark_call import rewrite_call
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.orphans import RemoveOrphans
+from reconciler.maintenance.rows.step import ExpireRows
+from reconciler.maintenance.snapshots.step import ExpireSnapshots
 
 
 def maintenance_sql(target: Target, step: Step) -> Statements:

@@ -1,0 +1,275 @@
+"""Retries what a catalog's client attempts, and finds out what came of a write whose reply was lost."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from pyiceberg.table import Table
+from pyiceberg.table.update import TableRequirement, TableUpdate
+
+from reconciler.catalogs.client import Client, NewTable
+from reconciler.catalogs.settings import catalog_kind, catalog_settings
+from reconciler.catalogs.table_io import TableIO, same_table
+from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.names import TableName, show_table
+from reconciler.core.project import Environment
+from reconciler.core.record import PREFIX
+from reconciler.core.secrets import one_line
+from reconciler.core.table import Occupant
+from reconciler.ownership.questions import Neighbour
+from reconciler.remote.retries import Patience, Transient, before_the_write
+from reconciler.runtime.threads import workers
+from reconciler.storage.filesystem import Storage
+
+T = TypeVar("T")
+Unlistable = dict[TableName, Exception]
+"""Why each namespace could not be listed."""
+
+
+def _connect(kind: str, name: str, settings: Mapping[str, str]) -> Client:
+    """Each kind's libraries load only for those who use it."""
+    if kind == "sql":
+        from reconciler.catalogs.sql import SqlClient
+
+        return SqlClient(name, settings)
+    if kind == "rest":
+        from reconciler.catalogs.rest import RestClient
+
+        return RestClient(settings)
+    if kind == "hive":
+        from reconciler.catalogs.hive import HiveClient
+
+        return HiveClient(settings)
+    from reconciler.catalogs.glue import GlueClient
+
+    return GlueClient(settings)
+
+
+class Catalog:
+    """Safe to share among threads. Reading creates nothing."""
+
+    def __init__(self, environment: Environment) -> None:
+        settings = catalog_settings(environment)
+        self.kind = catalog_kind(environment.catalog_name, settings)
+        self._patience = Patience.of(settings, self.kind)
+        self._client = _connect(self.kind, environment.catalog_name, settings)
+        self.address = self._client.address
+        """Where the catalog is, with no secret."""
+        self.fingerprint = self._client.fingerprint = self.fingerprint_in(environment.name)
+        self.environment_name = environment.name
+        self.warehouse = settings.get("warehouse", "").rstrip("/")
+        self.marked_namespaces: set[TableName] = set()
+        """Those that this run has marked with the catalog's fingerprint."""
+        self.declared_tables: list[TableName] = []
+        """Their namespaces are looked in even if the catalog refuses to list its namespaces."""
+        self.limits = self._client.limits
+        self.concurrency = self._client.concurrency
+        """How many threads pay off when loading tables."""
+        self._spellings: dict[TableName, TableName] = {}
+
+    def fingerprint_in(self, environment: str) -> str:
+        """A short hash that marks what we write through this catalog.
+
+        The address alone would not do. Two clusters can each have a `metastore:9083`, and Glue may hide its account.
+        """
+        return hashlib.sha256(f"{self.address} {environment}".encode()).hexdigest()[:16]
+
+    def storage(self, table: Table | None = None) -> Storage:
+        """With the credentials that the catalog vends for `table`, if any."""
+        return table.io.storage if table is not None and isinstance(table.io, TableIO) else self._client.storage
+
+    def can_look_into(self, folder: str) -> bool:
+        """False where only credentials that the catalog vends with a table would open `folder`."""
+        return self._client.can_look_into(folder)
+
+    def storage_to_create(self, name: TableName, location: str) -> Storage:
+        """For looking into `location` before a table is created there. Not for a plan."""
+        return self._patience.retry(lambda: self._client.storage_to_create(name, location))
+
+    def fold(self, name: TableName) -> TableName:
+        """The name as it is stored: a Hive Metastore and Glue know only lower case."""
+        return self._client.fold(name)
+
+    def load(self, name: TableName) -> Table | None:
+        """None only if the catalog says that it has no Iceberg table of this name."""
+        self._spellings.setdefault(self.fold(name), name)
+        return self._patience.retry(lambda: self._client.load(name))
+
+    def pointer(self, name: TableName) -> str | None:
+        """The metadata file of a table that cannot be loaded, if the catalog will say."""
+        with contextlib.suppress(ReconcileError):
+            return self._client.pointer(name)
+        return None
+
+    def sibling_catalogs(self) -> list[str]:
+        """The names of the other catalogs that a SQL database holds."""
+        return self._patience.retry(self._client.sibling_catalogs)
+
+    def occupant(self, name: TableName) -> Occupant | None:
+        """The view or table of another format under a name for which `load` found nothing."""
+        return self._patience.retry(lambda: self._client.occupant(name))
+
+    def list_namespaces(self, unlistable: Unlistable | None = None) -> list[TableName]:
+        """At every depth. Here and below, a namespace that fails is added to `unlistable`, or raises without it.
+
+        There, the empty name stands for the catalog itself.
+        """
+        try:
+            found = self._patience.retry(self._client.list_namespaces)
+        except ReconcileError as error:
+            if unlistable is None or isinstance(error, Transient) or not self.declared_tables:
+                raise
+            unlistable[()] = error  # a role may be allowed its own namespaces, and not the list of all
+            found = list(dict.fromkeys(self.fold(name)[:-1] for name in self.declared_tables))
+        for parent in found:
+            found += self._in_namespace(self._client.inner_namespaces, parent, unlistable)
+        return list(dict.fromkeys(found))
+
+    def _in_namespace(
+        self, find: Callable[[TableName], list[T]], namespace: TableName, unlistable: Unlistable | None
+    ) -> list[T]:
+        try:
+            return self._patience.retry(lambda: find(namespace))
+        except ReconcileError as error:
+            if unlistable is None:
+                raise
+            unlistable[namespace] = error
+            return []
+
+    def _in_each_namespace(self, find: Callable[[TableName], list[T]], unlistable: Unlistable | None) -> list[T]:
+        with workers(self.concurrency) as pool:
+            found = pool.map(lambda each: self._in_namespace(find, each, unlistable), self.list_namespaces(unlistable))
+            return [item for items in found for item in items]
+
+    def list_tables(self, unlistable: Unlistable | None = None) -> list[TableName]:
+        """A table that has been loaded keeps that spelling here, so that it is not taken for another."""
+        return [
+            self._spellings.get(name, name) for name in self._in_each_namespace(self._client.list_tables, unlistable)
+        ]
+
+    def other_tables(self, unlistable: Unlistable | None = None) -> list[Neighbour]:
+        """The tables of other formats that a Hive Metastore or Glue holds beside Iceberg's."""
+        return self._in_each_namespace(self._client.other_tables, unlistable) if self.kind in ("hive", "glue") else []
+
+    def namespace_folders(self, namespace: TableName) -> list[str]:
+        """Where the namespace's tables go by default: its own `location` first, if it has one."""
+        own = self.namespace_properties(namespace).get("location")
+        return [*([own] if own else []), *self._client.namespace_folders(namespace)]
+
+    def roots(self, unlistable: Unlistable | None = None) -> list[str]:
+        """The folders of the warehouse and of every namespace."""
+        inner = self._in_each_namespace(self.namespace_folders, unlistable)
+        return list(dict.fromkeys([*self._client.namespace_folders(()), *inner]))
+
+    def namespace_properties(self, namespace: TableName) -> dict[str, str]:
+        """Empty for a missing namespace."""
+        return self._patience.retry(lambda: self._client.namespace_properties(namespace))
+
+    @property
+    def keeps_namespace_properties(self) -> bool:
+        return self._client.keeps_namespace_properties
+
+    def server_purges(self, table: Table) -> bool:
+        """Whether a drop with data is left to the server: it keeps no namespace properties, or vends credentials."""
+        return not self.keeps_namespace_properties or (isinstance(table.io, TableIO) and table.io.vended)
+
+    def update_namespace(self, namespace: TableName, updates: Mapping[str, str], removals: set[str]) -> None:
+        self._patience.retry(lambda: self._client.update_namespace(namespace, updates, removals))
+
+    def ensure_namespace(self, namespace: TableName) -> None:
+        """Create it, and its parents where the catalog needs them."""
+        self._patience.retry(lambda: self._client.ensure_namespace(namespace))
+
+    def default_location_is_taken(self, name: TableName) -> str | None:
+        """The folder in which the catalog would put a new table, if that folder holds files. Not for a plan."""
+        found = self._patience.retry(lambda: self._client.default_location(name))
+        return found[0] if found and found[1].holds_files(found[0]) else None
+
+    def create(self, name: TableName, **definition: Any) -> None:
+        """Takes PyIceberg's `create_table` arguments. `Conflict` if the name is taken."""
+        new = NewTable(**definition)
+        ours = {key: value for key, value in new.properties.items() if key.startswith(PREFIX)}
+
+        def created() -> bool:
+            table = self.load(name)  # our history names the run, so no other writer's table has it
+            return table is not None and bool(ours) and ours.items() <= table.properties.items()
+
+        self._write(f"{show_table(name)} was created", lambda: self._client.create(name, new), created)
+
+    def rename(self, table: Table, name: TableName) -> None:
+        """`Conflict` if the table is gone or the name is taken."""
+        self._write(
+            "the table was renamed",
+            lambda: self._client.rename(self._current(table), name),
+            lambda: same_table(self.load(name), table) and not same_table(self.load(table.name()), table),
+        )
+
+    def drop(self, table: Table, *, purge: bool = False) -> None:
+        """Returns once the catalog has confirmed the drop. Never drops a table that has replaced `table`.
+
+        `Conflict` if the entry went in any other way, even after a request of ours whose reply was lost: it may have
+        been renamed, and its files still be in use.
+        """
+        if not self._write(
+            "the table was dropped",
+            lambda: self._client.drop(self._current(table), purge),
+            lambda: not same_table(self.load(table.name()), table),
+        ):
+            raise Conflict("the table was dropped, renamed or replaced meanwhile")
+        if same_table(self.load(table.name()), table):  # its files go next, so a gateway's word is not enough
+            raise ReconcileError("the catalog accepted the drop and still has the table. No file was deleted")
+
+    def _current(self, table: Table) -> Table:
+        with before_the_write():
+            current = self._client.load(table.name())
+        if not same_table(current, table):
+            raise Conflict("the table was dropped, renamed or replaced meanwhile")
+        return current
+
+    def _write(self, what: str, send: Callable[[], None], landed: Callable[[], bool]) -> bool:
+        """Sends until the write is done. True if the catalog confirmed it, False if only `landed` says so."""
+        doubt: Exception | None = None
+        for attempt in range(self._patience.retries + 1):
+            try:
+                send()
+                return True
+            except ReconcileError as error:
+                failure = error
+            if isinstance(failure, Transient) and failure.maybe_done:
+                doubt = failure
+            try:
+                # No failure proves that nothing happened: a gateway may have passed the request on, even twice.
+                if landed():
+                    return False
+            except ReconcileError as error:
+                doubt, failure = doubt or failure, error
+                break
+            if not isinstance(failure, Transient) or failure.given_up or attempt == self._patience.retries:
+                break
+            self._patience.pause(attempt, failure.retry_after)
+        if doubt and not isinstance(failure, Conflict):
+            raise UnknownOutcome(f"cannot tell whether {what} ({doubt}). No file was deleted; apply again") from failure
+        raise failure
+
+    def commit(
+        self, table: Table, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
+    ) -> Table:
+        """One attempt, for `commit.commit` alone. `UnknownOutcome` means that it may land even later."""
+        try:
+            self.storage(table).sync()
+        except OSError as error:
+            raise ReconcileError(f"cannot flush the new files to disk: {one_line(error)}") from error
+        try:
+            return self._patience.retry(lambda: self._client.commit(table, requirements, updates), repeatable=False)
+        except Transient as failure:
+            if failure.maybe_done:
+                raise UnknownOutcome(str(failure)) from failure
+            raise
+        except ReconcileError:
+            raise
+        except Exception as error:
+            raise UnknownOutcome(one_line(error)) from error
+
+    def close(self) -> None:
+        self._client.close()

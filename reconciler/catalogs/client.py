@@ -1,0 +1,114 @@
+"""What each kind of catalog does.
+
+A method makes one attempt. It fails with `Transient` if another may succeed, with `Conflict` if the table or its name
+is not as expected, and otherwise with `ReconcileError`. `Catalog` retries, and finds out what came of a lost write.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC, PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table
+from pyiceberg.table.sorting import UNSORTED_SORT_ORDER, SortOrder
+from pyiceberg.table.update import TableRequirement, TableUpdate
+
+from reconciler.core.names import TableName
+from reconciler.core.questions import Limits
+from reconciler.core.table import Occupant
+from reconciler.ownership.questions import Neighbour
+from reconciler.storage.filesystem import Storage
+
+
+@dataclass(frozen=True, slots=True)
+class NewTable:
+    schema: Schema
+    location: str | None = None
+    partition_spec: PartitionSpec = UNPARTITIONED_PARTITION_SPEC
+    sort_order: SortOrder = UNSORTED_SORT_ORDER
+    properties: Mapping[str, str] = field(default_factory=dict)
+
+
+class Client(ABC):
+    address: str
+    fingerprint: str
+    """Marks the metadata files that are written through this client. `Catalog` sets it."""
+    limits: Limits
+    concurrency: int
+    keeps_namespace_properties = True
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        self.settings = settings
+        self.storage = Storage(settings)
+
+    def fold(self, name: TableName) -> TableName:
+        """The name as the catalog stores it."""
+        return name
+
+    @abstractmethod
+    def load(self, name: TableName) -> Table | None: ...
+
+    def pointer(self, name: TableName) -> str | None:
+        """The metadata file of the Iceberg table of this name, where the catalog tells it without reading it."""
+        return None
+
+    @abstractmethod
+    def occupant(self, name: TableName) -> Occupant | None:
+        """The view or table of another format that has this name."""
+
+    @abstractmethod
+    def list_namespaces(self) -> list[TableName]: ...
+
+    def inner_namespaces(self, parent: TableName) -> list[TableName]:
+        """Those one level down, where `list_namespaces` gives only the top level."""
+        return []
+
+    @abstractmethod
+    def list_tables(self, namespace: TableName) -> list[TableName]: ...
+
+    def sibling_catalogs(self) -> list[str]:
+        return []
+
+    def other_tables(self, namespace: TableName) -> list[Neighbour]:
+        return []
+
+    @abstractmethod
+    def namespace_folders(self, namespace: TableName) -> list[str]:
+        """Where any engine would put the tables of a namespace that has no `location`. For (), the warehouse."""
+
+    @abstractmethod
+    def namespace_properties(self, namespace: TableName) -> dict[str, str]: ...
+
+    @abstractmethod
+    def update_namespace(self, namespace: TableName, updates: Mapping[str, str], removals: set[str]) -> None: ...
+
+    @abstractmethod
+    def ensure_namespace(self, namespace: TableName) -> None: ...
+
+    @abstractmethod
+    def default_location(self, name: TableName) -> tuple[str, Storage] | None:
+        """None if the catalog does not say."""
+
+    def can_look_into(self, folder: str) -> bool:
+        return True
+
+    def storage_to_create(self, name: TableName, location: str) -> Storage:
+        return self.storage
+
+    @abstractmethod
+    def create(self, name: TableName, new: NewTable) -> None: ...
+
+    @abstractmethod
+    def rename(self, table: Table, name: TableName) -> None: ...
+
+    @abstractmethod
+    def drop(self, table: Table, purge: bool) -> None: ...
+
+    @abstractmethod
+    def commit(
+        self, table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
+    ) -> Table: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,52 @@
+"""How a table's schema and comment appear in its Glue entry, beside what people and other tools have written there."""
+
+import re
+from typing import Any
+
+from pyiceberg.table import Table
+
+from reconciler.catalogs.hive_like import former_field, hive_type, synced
+
+Entry = dict[str, Any]
+
+LONGEST_COMMENT = 255
+_LONGEST_DESCRIPTION = 2048
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
+_CONTROL_BUT_WHITESPACE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+def described_as(table: Table, old: Table | None = None, stored: Entry | None = None) -> Entry:
+    """The fields of the entry that describe `table`. For a commit, `stored` is the entry that described `old`."""
+    stored = stored or {}
+    storage = stored.get("StorageDescriptor", {})
+    columns = _columns(table, old, storage.get("Columns") or [])
+    comment = synced(
+        stored.get("Description") or None,
+        old.properties.get("comment") if old else None,
+        table.properties.get("comment"),
+    )
+    return {
+        "StorageDescriptor": storage | {"Columns": columns, "Location": table.location()},
+        "Description": _CONTROL_BUT_WHITESPACE.sub(" ", comment or "")[:_LONGEST_DESCRIPTION],
+    }
+
+
+def _columns(table: Table, old: Table | None, stored: list[Entry]) -> list[Entry]:
+    by_name = {column["Name"].lower(): column for column in stored}
+    columns = []
+    for field in table.schema().fields:
+        former = former_field(old, field)
+        kept = by_name.get(former.name.lower(), {}) if former else {}
+        marks = {"id": str(field.field_id), "optional": str(field.optional).lower(), "current": "true"}
+        column: Entry = {"Name": field.name, "Type": hive_type(field.field_type)}
+        column["Parameters"] = kept.get("Parameters", {}) | {f"iceberg.field.{k}": v for k, v in marks.items()}
+        if comment := synced(kept.get("Comment") or None, former.doc if former else None, field.doc):
+            column["Comment"] = _CONTROL_CHARACTER.sub(" ", comment)[:LONGEST_COMMENT]  # Glue takes one line
+        columns.append(column)
+    # Java Iceberg also lists the columns of earlier schemas.
+    names = {field.name.lower() for field in table.schema().fields}
+    return columns + [
+        column
+        for name, column in by_name.items()
+        if name not in names and column.get("Parameters", {}).get("iceberg.field.current") == "false"
+    ]

@@ -1,0 +1,181 @@
+"""Iceberg tables in a Hive Metastore."""
+
+import contextlib
+import getpass
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pyiceberg.table import Table
+
+from reconciler.catalogs.hive_like import (
+    HiveLikeClient,
+    describe,
+    former_field,
+    hive_type,
+    is_iceberg,
+    neighbour,
+    pointer_in,
+    synced,
+)
+from reconciler.catalogs.metastore import LONGEST_COMMENT, LONGEST_PROPERTY, Metastore, Refused, ttypes
+from reconciler.catalogs.pointer import MOVED, NEWEST_FORMAT, taken
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.names import TableName
+from reconciler.core.properties import WRITE_PATHS
+from reconciler.core.questions import Limits
+from reconciler.core.secrets import public_uri
+from reconciler.core.table import Occupant
+from reconciler.ownership.questions import Neighbour
+from reconciler.remote.retries import before_the_write
+
+
+def _columns(table: Table, old: Table | None = None, stored: Sequence[Any] = ()) -> list[Any]:
+    """The entry's columns after a commit, with the comments that others have given the `stored` ones."""
+    comments = {column.name.lower(): column.comment or None for column in stored}
+    columns = []
+    for field in table.schema().fields:
+        former = former_field(old, field)
+        comment = synced(comments.get(former.name.lower()), former.doc, field.doc) if former else field.doc
+        columns.append(
+            ttypes.FieldSchema(field.name, hive_type(field.field_type), comment and comment[:LONGEST_COMMENT])
+        )
+    return columns
+
+
+def _folders(storage: Any) -> list[str | None]:
+    """Spark keeps a data source table's real location among the serde's parameters."""
+    if storage is None:
+        return []
+    return [storage.location, ((storage.serdeInfo and storage.serdeInfo.parameters) or {}).get("path")]
+
+
+class HiveClient(HiveLikeClient):
+    limits = Limits(NEWEST_FORMAT, max_comment_length=LONGEST_COMMENT, max_property_length=LONGEST_PROPERTY)
+    concurrency = 8
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        super().__init__(settings)
+        self.address = public_uri(settings["uri"])
+        self._metastore = Metastore(settings["uri"], settings)
+        self.list_namespaces()  # an unreachable metastore is one error, not one per table
+
+    def pointer(self, name: TableName) -> str | None:
+        entry = self._metastore.table(*self.key(name))
+        return pointer_in(entry and entry.parameters)
+
+    def occupant(self, name: TableName) -> Occupant | None:
+        entry = self._metastore.table(*self.key(name))
+        return describe(name, entry.tableType, entry.parameters) if entry else None
+
+    def list_namespaces(self) -> list[TableName]:
+        return [(name,) for name in self._metastore.repeatable("get_all_databases")]
+
+    def list_tables(self, namespace: TableName) -> list[TableName]:
+        entries = self._metastore.tables(self.database_of(namespace))
+        return [(entry.dbName, entry.tableName) for entry in entries if is_iceberg(entry.parameters)]
+
+    def other_tables(self, namespace: TableName) -> list[Neighbour]:
+        found = []
+        for entry in self._metastore.tables(self.database_of(namespace)):
+            if not is_iceberg(entry.parameters):
+                name = (entry.dbName, entry.tableName)
+                parts = [entry, *(self._metastore.partitions(*name) if entry.partitionKeys else ())]
+                folders = [folder for part in parts for folder in _folders(part.sd)]
+                found.append(neighbour(name, [*folders, *map((entry.parameters or {}).get, WRITE_PATHS)]))
+        return [each for each in found if each.folders]
+
+    def namespace_properties(self, namespace: TableName) -> dict[str, str]:
+        database = self._metastore.database(self.database_of(namespace))
+        if database is None:
+            return {}
+        return dict(database.parameters or {}) | ({"location": database.locationUri} if database.locationUri else {})
+
+    def update_namespace(self, namespace: TableName, updates: Mapping[str, str], removals: set[str]) -> None:
+        self._metastore.update_database(self.database_of(namespace), updates, removals)
+
+    def ensure_namespace(self, namespace: TableName) -> None:
+        self._metastore.ensure_database(self.database_of(namespace), *self.namespace_folders(namespace))
+
+    def default_location(self, name: TableName) -> tuple[str, Any]:
+        if not self.warehouse:
+            self.ensure_namespace(name[:-1])  # only the metastore knows its own warehouse
+        return super().default_location(name)
+
+    def insert(self, table: Table) -> None:
+        database, name = self.key(table.name())
+        storage = ttypes.StorageDescriptor(
+            cols=_columns(table),
+            location=table.location(),
+            inputFormat="org.apache.hadoop.mapred.FileInputFormat",
+            outputFormat="org.apache.hadoop.mapred.FileOutputFormat",
+            serdeInfo=ttypes.SerDeInfo(serializationLib="org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe"),
+        )
+        entry = ttypes.Table(
+            dbName=database,
+            tableName=name,
+            owner=table.properties.get("owner") or getpass.getuser(),
+            createTime=int(time.time()),
+            sd=storage,
+            tableType="EXTERNAL_TABLE",
+            parameters=self.parameters(table) | {"DO_NOT_UPDATE_STATS": "true"},  # else it lists the whole folder
+        )
+        try:
+            self._metastore.once("create_table", entry)
+        except Refused as refusal:
+            if refusal.exists:
+                raise taken(table.name()) from refusal
+            raise
+
+    @contextlib.contextmanager
+    def _unchanged(self, table: Table) -> Iterator[Any]:
+        """The table's entry, under its lock. `Conflict` unless it is an Iceberg table's, and points at `table`."""
+        key = self.key(table.name())
+        with contextlib.ExitStack() as held:
+            with before_the_write():
+                # Writers that take no lock rely on the metastore's own check, which `_alter` asks for as well.
+                if table.properties.get("engine.hive.lock-enabled", "true").lower() != "false":
+                    held.enter_context(self._metastore.locked(*key))
+                entry = self._metastore.table(*key)
+            if pointer_in(entry and entry.parameters) != table.metadata_location:
+                raise Conflict(MOVED)
+            yield entry
+
+    def _alter(self, table: Table, entry: Any) -> None:
+        context = {
+            "DO_NOT_UPDATE_STATS": "true",
+            "expected_parameter_key": "metadata_location",
+            "expected_parameter_value": table.metadata_location,
+        }
+        arguments = (*self.key(table.name()), entry, ttypes.EnvironmentContext(properties=context))
+        try:
+            self._metastore.once("alter_table_with_environment_context", *arguments)
+        except ReconcileError as error:
+            if "The table has been modified" in str(error):
+                raise Conflict(MOVED) from error
+            raise
+
+    def swap(self, old: Table, new: Table) -> None:
+        with self._unchanged(old) as entry:
+            entry.parameters = self.parameters(new, old, entry.parameters)
+            entry.sd.cols, entry.sd.location = _columns(new, old, entry.sd.cols or ()), new.location()
+            self._alter(old, entry)
+
+    def rename(self, table: Table, name: TableName) -> None:
+        if self._metastore.table(*self.key(name)):
+            raise taken(name)
+        with self._unchanged(table) as entry:
+            if entry.tableType == "MANAGED_TABLE":
+                raise ReconcileError(
+                    "the metastore holds this table as managed, so a rename would move its files from under its "
+                    "metadata: first set its parameter EXTERNAL to TRUE"
+                )
+            entry.dbName, entry.tableName = self.key(name)
+            self._alter(table, entry)
+
+    def drop(self, table: Table, purge: bool) -> None:
+        with self._unchanged(table):
+            self._metastore.once("drop_table", *self.key(table.name()), False)
+
+    def close(self) -> None:
+        self._metastore.close()

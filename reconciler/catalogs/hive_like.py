@@ -1,0 +1,110 @@
+"""What a Hive Metastore and Glue share: one level of databases, names in lower case, and Hive's view of a table."""
+
+from collections.abc import Iterable, Mapping
+
+from pyiceberg.table import Table
+from pyiceberg.types import DecimalType, IcebergType, ListType, MapType, NestedField, StructType
+
+from reconciler.catalogs.pointer import PointerClient, folder_name
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import TableName, show_table
+from reconciler.core.table import Occupant
+from reconciler.ownership.questions import Neighbour
+
+Parameters = Mapping[str, str]
+
+_HIVE_TYPES = {
+    "long": "bigint",
+    "time": "string",
+    "uuid": "string",
+    "timestamptz": "timestamp",  # Hive 2 has no other, and readers take the type from the metadata file
+    "fixed": "binary",
+}
+# Java's copies of the metadata, which would be out of date after our commit. Its next one brings them back.
+_COPIES = (
+    *("current-schema", "default-partition-spec", "default-sort-order", "snapshot-count", "metadata_hash"),
+    *("current-snapshot-id", "current-snapshot-summary", "current-snapshot-timestamp-ms"),
+)
+_STATISTICS = {"numFiles": "total-data-files", "numRows": "total-records", "totalSize": "total-files-size"}
+_LONGEST_KEY = 255
+
+
+def is_iceberg(parameters: Parameters | None) -> bool:
+    return (parameters or {}).get("table_type", "").lower() == "iceberg"
+
+
+def pointer_in(parameters: Parameters | None) -> str | None:
+    if parameters is None or not is_iceberg(parameters):
+        return None
+    if not parameters.get("metadata_location"):
+        raise ReconcileError("the catalog's entry has no metadata_location")
+    return parameters["metadata_location"]
+
+
+def describe(name: TableName, table_type: str | None, parameters: Parameters | None) -> Occupant | None:
+    if is_iceberg(parameters):
+        return None
+    return Occupant(name, "a view") if "VIEW" in (table_type or "") else Occupant.of_format(name, "hive")
+
+
+def neighbour(name: TableName, folders: Iterable[str | None]) -> Neighbour:
+    return Neighbour(name, locations.outermost(folder for folder in folders if folder))
+
+
+def hive_type(kind: IcebergType) -> str:
+    if isinstance(kind, StructType):
+        return f"struct<{','.join(f'{field.name}:{hive_type(field.field_type)}' for field in kind.fields)}>"
+    if isinstance(kind, ListType):
+        return f"array<{hive_type(kind.element_type)}>"
+    if isinstance(kind, MapType):
+        return f"map<{hive_type(kind.key_type)},{hive_type(kind.value_type)}>"
+    if isinstance(kind, DecimalType):
+        return f"decimal({kind.precision},{kind.scale})"
+    name = str(kind).partition("[")[0]
+    return _HIVE_TYPES.get(name, name)
+
+
+def synced(stored: str | None, old: str | None, new: str | None) -> str | None:
+    """What the catalog's copy of a comment or property becomes when a commit takes the table's from `old` to `new`.
+
+    People also edit the copy in the catalog itself, so it is replaced only if the commit changes the value.
+    """
+    return stored if stored is not None and old == new else new
+
+
+def former_field(old: Table | None, field: NestedField) -> NestedField | None:
+    """The same top-level column before the commit, under whichever name it had."""
+    return next((each for each in old.schema().fields if each.field_id == field.field_id), None) if old else None
+
+
+class HiveLikeClient(PointerClient):
+    def fold(self, name: TableName) -> TableName:
+        return tuple(part.lower() for part in name)
+
+    def database_of(self, namespace: TableName) -> str:
+        if len(namespace) != 1:
+            raise ReconcileError(f"this catalog has one level of namespaces, so it cannot hold {show_table(namespace)}")
+        return namespace[0].lower()
+
+    def key(self, name: TableName) -> tuple[str, str]:
+        return self.database_of(name[:-1]), name[-1].lower()
+
+    def namespace_folders(self, namespace: TableName) -> list[str]:
+        if not self.warehouse:
+            return []
+        return [f"{self.warehouse}/{folder_name(self.database_of(namespace))}.db" if namespace else self.warehouse]
+
+    def parameters(self, new: Table, old: Table | None = None, stored: Parameters | None = None) -> dict[str, str]:
+        """The entry's parameters after a commit. They show the table's properties, but the metadata file decides."""
+        before, longest = old.properties if old else {}, self.limits.max_property_length or 0
+        parameters = {key: value for key, value in (stored or {}).items() if key not in _COPIES}
+        for key in before | new.properties:
+            value = synced(parameters.pop(key, None), before.get(key), new.properties.get(key))
+            if value is not None and len(key) <= _LONGEST_KEY and len(value) <= longest:
+                parameters[key] = value
+        if (snapshot := new.current_snapshot()) and snapshot.summary:
+            totals = snapshot.summary.additional_properties
+            parameters |= {key: totals[total] for key, total in _STATISTICS.items() if total in totals}
+        parameters |= {"EXTERNAL": "TRUE", "table_type": "ICEBERG", "metadata_location": new.metadata_location}
+        return parameters | ({"previous_metadata_location": old.metadata_location} if old else {})

@@ -1,0 +1,299 @@
+"""A catalog that speaks Iceberg's REST protocol."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote, unquote
+
+from pydantic_core import from_json
+from pyiceberg.partitioning import assign_fresh_partition_spec_ids
+from pyiceberg.schema import Schema, assign_fresh_schema_ids
+from pyiceberg.table import Table
+from pyiceberg.table.sorting import assign_fresh_sort_order_ids
+from pyiceberg.table.update import TableRequirement, TableUpdate
+from pyiceberg.typedef import IcebergBaseModel
+from pyiceberg.types import LongType, NestedField
+
+from reconciler.catalogs import metadata_file
+from reconciler.catalogs.client import Client, NewTable
+from reconciler.catalogs.rest_session import Rejected, RestSession
+from reconciler.catalogs.table_io import TableIO, make_table
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.names import TableName
+from reconciler.core.questions import Limits
+from reconciler.core.secrets import is_secret_key, public_uri, remember_secrets
+from reconciler.core.table import Occupant
+from reconciler.remote.retries import Patience, Transient
+from reconciler.storage.filesystem import Grants, Storage
+
+_STORAGE_PREFIXES = ("s3.", "client.", "gcs.", "adls.", "hdfs.")
+_MOST_UPDATES = 500
+"""A server takes quadratic time over snapshots that are removed one by one."""
+_MOST_CLOCK_SKEW = 3600
+"""Seconds."""
+_NAMESPACE = "/v1/{prefix}/namespaces/{namespace}"
+_ANY_SCHEMA = Schema(NestedField(1, "id", LongType()))
+
+
+def _json(model: IcebergBaseModel) -> Any:
+    return from_json(model.model_dump_json())
+
+
+def _identifier(name: TableName) -> dict[str, Any]:
+    return {"namespace": name[:-1], "name": name[-1]}
+
+
+def _holds_storage_keys(settings: Mapping[str, str]) -> bool:
+    return any(key.startswith(_STORAGE_PREFIXES) and is_secret_key(key) for key in settings)
+
+
+def _grants(reply: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    config = reply.get("config") or {}
+    grants = {each["prefix"]: each["config"] for each in reply.get("storage-credentials") or ()}
+    for settings in (config, *grants.values()):
+        remember_secrets(settings)
+    if general := {key: value for key, value in config.items() if key.startswith(_STORAGE_PREFIXES)}:
+        grants[""] = general
+    return grants
+
+
+def _one_snapshot_each(update: Any) -> list[Any]:
+    """Servers built on Iceberg before 1.9 take no more in one update."""
+    if update["action"] != "remove-snapshots":
+        return [update]
+    return [update | {"snapshot-ids": [id_]} for id_ in update["snapshot-ids"]]
+
+
+@contextlib.contextmanager
+def _understood() -> Iterator[None]:
+    """A reply of another shape proves nothing, whatever its status."""
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError) as error:
+        raise Transient("the answer is not that of an Iceberg REST catalog: check the catalog's `uri`") from error
+
+
+@contextlib.contextmanager
+def _conflicts() -> Iterator[None]:
+    try:
+        yield
+    except Rejected as rejection:
+        if rejection.absent or rejection.status == 409:
+            raise Conflict(str(rejection)) from rejection
+        raise
+
+
+class RestClient(Client):
+    limits = Limits(max_format_version=3)
+    concurrency = 32
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        self._patience = Patience.of(settings)
+        self._session = RestSession(settings)
+        query = {"warehouse": settings["warehouse"]} if "warehouse" in settings else None
+        config = self._patience.retry(lambda: self._session.request("GET", "config", query))
+        with _understood():
+            merged = {**(config.get("defaults") or {}), **settings, **(config.get("overrides") or {})}
+        super().__init__(merged)
+        remember_secrets(merged)
+        if any(merged[key] != settings.get(key) for key in merged if key in ("uri", "token") or "header." in key):
+            self._session.close()
+            self._session = RestSession(merged)
+        self._prefix = f"{merged['prefix'].strip('/')}/" if merged.get("prefix") else ""
+        self._separator = quote(unquote(merged.get("namespace-separator") or "%1F"), safe="")
+        self._endpoints: list[str] | None = config.get("endpoints") or None
+        self._io = TableIO(self.storage)
+        scope = ", ".join(f"{key} {merged[key]}" for key in ("warehouse", "prefix") if merged.get(key))
+        self.address = public_uri(settings["uri"]).rstrip("/") + (f" ({public_uri(scope)})" if scope else "")
+        self.keeps_namespace_properties = (
+            self._endpoints is None or f"POST {_NAMESPACE}/properties" in self._endpoints
+        ) and merged.get("rest.signing-name") != "s3tables"
+
+    def _namespace_path(self, namespace: TableName) -> str:
+        return f"{self._prefix}namespaces/{self._separator.join(map(_segment, namespace))}"
+
+    def _path(self, name: TableName, kind: str = "tables") -> str:
+        return f"{self._namespace_path(name[:-1])}/{kind}/{_segment(name[-1])}"
+
+    def _find(self, path: str, query: Mapping[str, str] | None = None) -> Any:
+        try:
+            return self._session.request("GET", path, query)
+        except Rejected as rejection:
+            if rejection.absent:
+                return None
+            raise
+
+    def _list(self, path: str, items: str, **query: str) -> list[Any]:
+        if size := self.settings.get("rest-page-size"):
+            query |= {"pageSize": size, "pageToken": ""}
+        found: list[Any] = []
+        tokens = set()
+        while (page := self._patience.retry(lambda: self._find(path, query))) is not None:
+            with _understood():
+                found += page.get(items) or []
+                token = page.get("next-page-token")
+            if not token:
+                break
+            if token in tokens:
+                raise ReconcileError("the catalog sends the same page of a list again and again")
+            tokens.add(token)
+            query["pageToken"] = token
+        return found
+
+    def load(self, name: TableName) -> Table | None:
+        reply = self._fetch(name)
+        return None if reply is None else self._table(name, reply)
+
+    def _fetch(self, name: TableName) -> Any:
+        # Whatever `snapshot-loading-mode` says: the files of a snapshot that was left out would look like orphans.
+        return self._find(self._path(name), {"snapshots": "all"})
+
+    def _table(self, name: TableName, reply: Any, before: Table | None = None) -> Table:
+        with _understood():
+            document, location = reply["metadata"], reply.get("metadata-location") or ""
+            io = before.io if before else self._table_io(name, reply, document.get("table-uuid"))
+        try:
+            metadata = metadata_file.parse(document)
+        except ValueError as error:
+            raise ReconcileError(f"cannot use the table's metadata: {error}") from error
+        return make_table(name, metadata, location, io, before.config if before else reply.get("config"))
+
+    def _table_io(self, name: TableName, reply: Any, identity: str | None) -> TableIO:
+        def renew() -> Grants:
+            fresh = self._patience.retry(lambda: self._fetch(name))
+            return _grants(fresh) if fresh and fresh["metadata"].get("table-uuid") == identity else {}
+
+        if not (grants := _grants(reply)):
+            return self._io
+        vended = any(map(_holds_storage_keys, grants.values())) and not _holds_storage_keys(self.settings)
+        return TableIO(Storage(self.settings, grants, renew), vended=vended)
+
+    def occupant(self, name: TableName) -> Occupant | None:
+        if self._endpoints and f"GET {_NAMESPACE}/views/{{view}}" not in self._endpoints:
+            return None
+        try:
+            return None if self._find(self._path(name, "views")) is None else Occupant(name, "a view")
+        except Rejected:  # no views here, or none that we may see: creating the table will tell
+            return None
+
+    def list_namespaces(self) -> list[TableName]:
+        return [tuple(each) for each in self._list(f"{self._prefix}namespaces", "namespaces")]
+
+    def inner_namespaces(self, parent: TableName) -> list[TableName]:
+        try:
+            listed = self._list(f"{self._prefix}namespaces", "namespaces", parent=unquote(self._separator).join(parent))
+        except Rejected as rejection:
+            if rejection.status not in (400, 406, 501):  # how servers with one level of namespaces answer
+                raise
+            return []
+        return [child for child in map(tuple, listed) if child[:-1] == parent]  # some servers ignore `parent`
+
+    def list_tables(self, namespace: TableName) -> list[TableName]:
+        listed = self._list(f"{self._namespace_path(namespace)}/tables", "identifiers")
+        return [(*namespace, each["name"]) for each in listed]
+
+    def namespace_folders(self, namespace: TableName) -> list[str]:
+        """`warehouse` is a location on some servers, and a name on others."""
+        bases = [self.settings.get(key, "") for key in ("warehouse", "default-base-location")]
+        return ["/".join([base.rstrip("/"), *namespace]) for base in bases if ":/" in base or base.startswith("/")]
+
+    def namespace_properties(self, namespace: TableName) -> dict[str, str]:
+        properties = (self._find(self._namespace_path(namespace)) or {}).get("properties", {})
+        if properties is None:  # the protocol's way to say so
+            self.keeps_namespace_properties = False
+        return dict(properties or {})
+
+    def update_namespace(self, namespace: TableName, updates: Mapping[str, str], removals: set[str]) -> None:
+        body = {"updates": dict(updates), "removals": sorted(removals - updates.keys())}
+        self._session.request("POST", f"{self._namespace_path(namespace)}/properties", body=body)
+
+    def ensure_namespace(self, namespace: TableName) -> None:
+        if namespace and self._find(self._namespace_path(namespace)) is None:
+            self.ensure_namespace(namespace[:-1])
+            with contextlib.suppress(Conflict), _conflicts():
+                self._session.request("POST", f"{self._prefix}namespaces", body={"namespace": namespace})
+
+    def default_location(self, name: TableName) -> tuple[str, Storage] | None:
+        """Only the server knows. A staged creation that is never committed shows it, and creates no table."""
+        self.ensure_namespace(name[:-1])
+        try:
+            reply = self._create(name, NewTable(_ANY_SCHEMA), staged=True)
+        except Rejected:  # it stages nothing, or the name is taken
+            folder = self.namespace_properties(name[:-1]).get("location")
+            return (f"{folder.rstrip('/')}/{name[-1]}", self.storage) if folder else None
+        with _understood():
+            return reply["metadata"]["location"], Storage(self.settings, _grants(reply))
+
+    def can_look_into(self, folder: str) -> bool:
+        """Keys in the settings are meant to work, so a refusal of them stays an error."""
+        return _holds_storage_keys(self.settings) or self.storage.is_open_to_us(folder)
+
+    def storage_to_create(self, name: TableName, location: str) -> Storage:
+        if self.can_look_into(location):
+            return self.storage
+        with _understood(), _conflicts():
+            return Storage(self.settings, _grants(self._create(name, NewTable(_ANY_SCHEMA, location), staged=True)))
+
+    def _create(self, name: TableName, new: NewTable, *, staged: bool) -> Any:
+        schema = assign_fresh_schema_ids(new.schema)
+        body = {
+            "name": name[-1],
+            "schema": _json(schema),
+            "partition-spec": _json(assign_fresh_partition_spec_ids(new.partition_spec, new.schema, schema)),
+            "write-order": _json(assign_fresh_sort_order_ids(new.sort_order, new.schema, schema)),
+            "stage-create": staged,
+            "properties": {key: str(value) for key, value in new.properties.items()},
+        } | ({"location": new.location.rstrip("/")} if new.location else {})
+        return self._session.request("POST", f"{self._namespace_path(name[:-1])}/tables", body=body)
+
+    def create(self, name: TableName, new: NewTable) -> None:
+        with _conflicts():
+            self._create(name, new, staged=False)
+
+    def rename(self, table: Table, name: TableName) -> None:
+        body = {"source": _identifier(table.name()), "destination": _identifier(name)}
+        with _conflicts():
+            self._session.request("POST", f"{self._prefix}tables/rename", body=body)
+
+    def drop(self, table: Table, purge: bool) -> None:
+        # Always spelled out, since some servers purge unless told not to.
+        with _conflicts():
+            self._session.request("DELETE", self._path(table.name()), {"purgeRequested": str(purge).lower()})
+
+    def commit(self, table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]) -> Table:
+        if (ahead := self._session.clock_ahead or 0) > _MOST_CLOCK_SKEW:
+            raise ReconcileError(
+                f"this machine's clock is {ahead / 3600:,.1f} hours ahead of the catalog's, so retention would delete "
+                "what is not yet due. Nothing was committed. Correct whichever clock is wrong, and apply again"
+            )
+        name = table.name()
+        body = {"identifier": _identifier(name), "requirements": [_json(each) for each in requirements]}
+
+        def send(changes: list[Any]) -> Any:
+            with _conflicts():
+                return self._session.request(
+                    "POST", self._path(name), body=body | {"updates": changes}, token=table.config.get("token")
+                )
+
+        together = [_json(each) for each in updates]
+        apart = [part for each in together for part in _one_snapshot_each(each)]
+        first = apart if len(apart) <= _MOST_UPDATES else together
+        try:
+            reply = send(first)
+        except Rejected as rejection:
+            if first is apart or rejection.status != 400:
+                raise
+            reply = send(apart)
+        try:
+            return self._table(name, reply, table)
+        except ReconcileError as error:  # it has probably landed
+            raise Transient(str(error)) from error
+
+    def close(self) -> None:
+        self._session.close()
+
+
+def _segment(name: str) -> str:
+    if name in (".", ".."):  # an HTTP client would resolve it, and address another table
+        raise ReconcileError(f"a REST catalog cannot hold the name `{name}`")
+    return quote(name, safe="")

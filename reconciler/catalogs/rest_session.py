@@ -1,0 +1,140 @@
+"""HTTP to a REST catalog, and what each way of failing means."""
+
+import contextlib
+import json
+import re
+import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import requests
+from pydantic_core import from_json
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import ConnectTimeoutError
+
+from reconciler.catalogs.rest_auth import aws_signer, choose_auth
+from reconciler.core.errors import ReconcileError
+from reconciler.core.secrets import one_line, public_uri, remember_secret
+from reconciler.remote.properties import is_on
+from reconciler.remote.retries import Patience, Transient, before_the_write
+
+_CONNECTIONS = 128
+_EXPIRED = (401, 419)
+# Servers spell these in several ways. Java's plain NotFoundException is not among them: it means a missing *file*.
+_ABSENT = re.compile(r"nosuch(iceberg)?(table|namespace|view)|(table|namespace|view|entity)notfound")
+
+
+class Rejected(ReconcileError):
+    """The server answered with a 4xx, and so did nothing."""
+
+    def __init__(self, status: int, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.absent = status == 404 and bool(_ABSENT.search(re.sub("[^a-z]", "", kind.lower())))
+        """The catalog itself, and no proxy before it, says that there is no such table, view or namespace."""
+
+
+def _failure(reply: requests.Response) -> ReconcileError:
+    kind, reason, status = "", reply.text or reply.reason, reply.status_code
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        error = reply.json()["error"]
+        kind = str(error["type"])
+        reason = f"{kind}: {error['message']}"
+    message = f"the catalog answered {status}: {one_line(reason)}"
+    if status in (408, 429) or (status >= 500 and status != 501):
+        wait = reply.headers.get("Retry-After", "")
+        retry_after = float(wait) if wait.isdigit() else 0.0
+        return Transient(message, maybe_done=status != 429, retry_after=retry_after, may_last=status == 500)
+    return Rejected(status, kind, message)
+
+
+class RestSession:
+    """No credential in it changes with a request, so threads share it and a table's own token goes nowhere else."""
+
+    def __init__(self, settings: Mapping[str, str]) -> None:
+        self._uri = settings["uri"].rstrip("/")
+        self._patience = Patience.of(settings)
+        self._http = requests.Session()
+        for scheme in ("http://", "https://"):
+            self._http.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
+        bundle = settings.get("ssl.cabundle")
+        self._verify = {"true": True, "false": False}.get(bundle.lower(), bundle) if bundle else None
+        certificate, key = settings.get("ssl.client.cert"), settings.get("ssl.client.key")
+        self._certificate = (certificate, key) if certificate and key else certificate
+        self._options = self._transport_options(self._uri)
+        self._headers = requests.utils.default_headers()
+        self._headers.update({"User-Agent": "reconcile", "X-Iceberg-Access-Delegation": "vended-credentials"})
+        self._headers.update({k.removeprefix("header."): v.strip() for k, v in settings.items() if k[:7] == "header."})
+        self._headers["Content-Type"] = "application/json"
+        self._auth = choose_auth(settings, self._post_form)
+        self._sign = aws_signer(settings) if is_on(settings, "rest.sigv4-enabled") else None
+        self.clock_ahead: float | None = None
+        """Seconds by which our clock is ahead of the server's. The least seen, since a cached reply has an old date."""
+
+    def _transport_options(self, url: str) -> dict[str, Any]:
+        """Looked up once: reading the proxy variables costs as much as the rest of a request."""
+        options = self._http.merge_environment_settings(url, {}, False, self._verify, self._certificate)
+        return {**options, "timeout": (self._patience.connect_timeout, self._patience.timeout)}
+
+    def _post_form(self, url: str, form: dict[str, str], basic: tuple[str, str] | None) -> requests.Response:
+        headers = {**self._headers, "Content-Type": "application/x-www-form-urlencoded"}
+        with before_the_write():
+            reply = self._send(requests.Request("POST", url, headers, data=form, auth=basic), is_catalog=False)
+            if not reply.ok and isinstance(failure := _failure(reply), Transient):
+                raise failure
+        return reply
+
+    def _send(self, request: requests.Request, *, is_catalog: bool = True) -> requests.Response:
+        place = public_uri(self._uri if is_catalog else str(request.url))
+        try:
+            prepared = request.prepare()
+            scheme, _, encoded = prepared.headers.get("Authorization", "").partition(" ")
+            if scheme == "Basic":  # a password, in a spelling that no setting shows
+                remember_secret(encoded)
+            if is_catalog and self._sign:
+                self._sign(prepared)
+            options = self._options if is_catalog else self._transport_options(str(request.url))
+            # Following a redirect would turn a POST into a GET, whose success would pass for the commit's.
+            return self._http.send(prepared, allow_redirects=request.method == "GET", **options)
+        except ValueError as error:
+            raise ReconcileError(f"cannot send a request to {place}: {one_line(error)}") from error
+        except requests.ReadTimeout as error:
+            raise Transient(f"{place} did not answer within {self._patience.timeout:g} s") from error
+        except requests.RequestException as error:
+            cause = getattr(error.args[0], "reason", error) if error.args else error
+            unsent = isinstance(cause, ConnectTimeoutError)  # a refused connection and an unknown host too
+            reason = one_line(re.sub(r"^\w+\(host=.*?\): |<urllib3.*?>: ", "", str(cause)))
+            raise Transient(f"no answer from {place}: {reason}", maybe_done=not unsent) from error
+        except OSError as error:  # a certificate file is missing
+            raise ReconcileError(f"cannot send a request to {place}: {one_line(error)}") from error
+
+    def request(
+        self, method: str, path: str, query: Mapping[str, str] | None = None, body: Any = None, token: str | None = None
+    ) -> Any:
+        """The reply's JSON, if it has any. `token` is the table's own, used for as long as the server accepts it."""
+        url = f"{self._uri}/v1/{path}" + (f"?{urlencode(query, quote_via=quote)}" if query else "")
+        data = None if body is None else json.dumps(body).encode()
+
+        def send(authorization: str | None) -> requests.Response:
+            headers = {**self._headers, "Authorization": authorization} if authorization else self._headers
+            return self._send(requests.Request(method, url, headers, data=data))
+
+        reply = send(f"Bearer {token}") if token else None
+        if reply is None or reply.status_code in _EXPIRED:
+            reply = send(header := self._auth.header())
+            if reply.status_code in _EXPIRED and self._auth.refused(header):
+                reply = send(self._auth.header())
+        if date := parsedate_tz(reply.headers.get("Date")):
+            ahead = time.time() - mktime_tz(date)
+            self.clock_ahead = ahead if self.clock_ahead is None else min(ahead, self.clock_ahead)
+        if reply.status_code >= 300:
+            raise _failure(reply)
+        try:
+            return from_json(reply.content) if reply.content or method == "GET" else None
+        except ValueError as error:
+            raise Transient(f"the catalog's answer is not JSON ({reply.headers.get('Content-Type')})") from error
+
+    def close(self) -> None:
+        self._http.close()

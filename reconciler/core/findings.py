@@ -1,0 +1,53 @@
+"""What planning finds. Every code is a literal first argument, and has a row in docs/codes.md."""
+
+import shlex
+from dataclasses import dataclass, field
+
+from reconciler.core.names import TableName, show_table
+from reconciler.core.step import Step
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    code: str
+    message: str
+    line: int = field(default=0, compare=False)
+    """In the table's file; 0 for the declaration as a whole."""
+
+
+class Hazard(Notice):
+    """Something that a reviewer should know. It stops nothing."""
+
+
+class Block(Notice):
+    """Why work cannot be done, and a way out that works."""
+
+
+@dataclass(slots=True)
+class Findings:
+    steps: list[Step] = field(default_factory=list)
+    hazards: list[Hazard] = field(default_factory=list)
+    blocked: list[Block] = field(default_factory=list)
+
+    def add(self, *found: Step | Hazard | Block) -> "Findings":
+        for each in found:
+            if isinstance(each, Step):
+                self.steps.append(each)
+            elif isinstance(each, Hazard):
+                self.hazards.append(each)
+            else:
+                self.blocked.append(each)
+        return self
+
+    def extend(self, other: "Findings") -> "Findings":
+        return self.add(*other.steps, *other.hazards, *other.blocked)
+
+
+def waiver(code: str, allow: tuple[str, ...]) -> str:
+    """The YAML that ends a block's message. It replaces the table's `allow`, so it keeps what is waived already."""
+    return f"\n  allow: [{', '.join(sorted({*allow, code}))}]"
+
+
+def compact_command(table: TableName, *options: str) -> str:
+    """For a message, so that it runs as typed."""
+    return shlex.join(["reconcile", "compact", show_table(table), *options])

@@ -1,0 +1,49 @@
+"""A project, resolved for one environment."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reconciler.core.table import Declaration
+from reconciler.core.units import GIB, MIB
+
+
+@dataclass(frozen=True, slots=True)
+class SparkSettings:
+    master: str | None = None
+    remote: str | None = field(default=None, repr=False)
+    conf: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class CompactionSettings:
+    """An environment's `compaction:` key."""
+
+    memory: int = 512 * MIB
+    """How many bytes of rows the local engine holds at once."""
+    spark_above: int = 100 * GIB
+    """`--engine auto` gives Spark, where it is configured, a rewrite larger than this."""
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    name: str
+    catalog_name: str
+    catalog: dict[str, str] = field(default_factory=dict, repr=False)
+    """PyIceberg's catalog properties, with variables filled in and local paths made absolute."""
+    metastore: str | None = None
+    spark: SparkSettings | None = None
+    compaction: CompactionSettings = field(default_factory=CompactionSettings)
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    root: Path
+    environment: Environment
+    declarations: tuple[Declaration, ...]
+    """Those of this environment, sorted by name."""
+    consumers: tuple[str, ...] = ()
+    """Globs, relative to the root."""
+    other_environments: tuple[Environment, ...] = ()
+    """Those whose settings this process can fill in. Their tables may share files with this environment's."""
+    unset_environments: tuple[tuple[str, str], ...] = ()
+    """The name of each other environment, with the reason why its settings cannot be filled in."""

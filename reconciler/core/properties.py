@@ -1,0 +1,43 @@
+"""The table properties that say where files lie and whether they may go, and how properties are read and stored."""
+
+from collections.abc import Mapping
+
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+
+MAX_PROPERTY_LENGTH = 3900
+"""A Hive Metastore's parameters hold 4,000 characters."""
+NAME_MAPPING = "schema.name-mapping.default"
+WRITE_PATHS = ("write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path")
+SWEPT_FOLDERS = ("data", "metadata")
+"""The folders, in an Iceberg table's location, where a file that no metadata names is the table's all the same."""
+
+
+def gc_enabled(properties: Mapping[str, str]) -> bool:
+    return properties.get("gc.enabled", "true").lower() == "true"
+
+
+def wap_enabled(properties: Mapping[str, str]) -> bool:
+    """Whether the table is set up for write-audit-publish."""
+    return properties.get("write.wap.enabled", "").lower() == "true"
+
+
+def metadata_folder(location: str, properties: Mapping[str, str]) -> str:
+    return properties.get("write.metadata.path") or f"{location.rstrip('/')}/metadata"
+
+
+def own_folders(location: str, properties: Mapping[str, str]) -> tuple[str, ...]:
+    """Where an Iceberg table's own files may lie."""
+    return locations.outermost([location, *filter(None, map(properties.get, WRITE_PATHS))])
+
+
+def number_property(properties: Mapping[str, str], key: str) -> int | None:
+    text = properties.get(key, "").strip()
+    if text and not text.isdecimal():
+        raise ReconcileError(f"the table property {key} is {text!r}: set it to a whole number, or unset it")
+    return int(text) if text else None
+
+
+def in_parts(text: str) -> list[str]:
+    """Pieces that each fit in one property."""
+    return [text[start : start + MAX_PROPERTY_LENGTH] for start in range(0, len(text), MAX_PROPERTY_LENGTH)]

@@ -1,0 +1,134 @@
+"""What we keep on a table, in its properties. This is a stored format: see docs/stored-formats.md."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import count, takewhile
+from typing import Any
+
+from reconciler.core.commit import Commit
+from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.policy import Policy
+from reconciler.core.properties import in_parts
+from reconciler.stored.keys import from_stored, to_stored
+from reconciler.stored.properties import StoredFormerColumn, StoredPast, StoredState
+
+PREFIX = "reconcile."
+"""Every property of ours starts with this."""
+
+_STATE = PREFIX + "state."
+_PAST = PREFIX + "history-of-state."
+_VERSION = 2
+
+HOLD = PREFIX + "hold"
+"""Says why no file of the table may be deleted until someone has looked at it, and has unset this property."""
+
+
+@dataclass(frozen=True, slots=True)
+class FormerColumn:
+    """A column that an apply dropped. Other engines may remove the old schemas that name it."""
+
+    parent_id: int
+    name: str
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Two records are equal if they come from the same declaration. The other fields are bookkeeping, which is brought
+    up to date when an apply commits to the table anyway, so a record of version 1 needs no step to upgrade it."""
+
+    properties: tuple[str, ...] = ()
+    """The keys that we manage, sorted."""
+    policy: Policy = field(default_factory=Policy)
+    dropped_columns: tuple[tuple[str, ...], ...] = ()
+    """Entries of `dropped_columns` that were already applied, sorted. They never drop a later column of that name."""
+    table: str = ""
+    """The name that it was applied under, in lower case. Properties follow a table that is renamed or copied."""
+    retention_column_id: int | None = field(default=None, compare=False)
+    """The field id of the column of `policy.rows`. None in version 1, and for a Hive table, which has no ids."""
+    former_columns: tuple[FormerColumn, ...] = field(default=(), compare=False)
+    revision: int = field(default=0, compare=False)
+    """Counts the applies that changed the table, so that a saved plan is stale even after a change and its revert."""
+    commit: Commit | None = field(default=None, compare=False)
+    """The newest commit that has changed the table."""
+
+
+def compact_json(value: Any) -> str:
+    """ASCII only, so that a length in characters is also one in bytes."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def record_properties(record: Record) -> dict[str, str]:
+    state = StoredState(
+        version=_VERSION,
+        properties=record.properties,
+        policy=to_stored(record.policy),
+        dropped_columns=record.dropped_columns,
+        table=record.table,
+        retention_column_id=record.retention_column_id,
+    )
+    past = StoredPast(
+        former_columns=[StoredFormerColumn(parent_id=c.parent_id, name=c.name, id=c.id) for c in record.former_columns],
+        revision=record.revision,
+        commit=to_stored(record.commit) if record.commit else None,
+    )
+    texts = {_STATE: compact_json(state.model_dump()), _PAST: compact_json(past.model_dump())}
+    return {f"{key}{number}": part for key, text in texts.items() for number, part in enumerate(in_parts(text))}
+
+
+def _part_keys(properties: Mapping[str, str], prefix: str) -> list[str]:
+    return list(takewhile(properties.__contains__, (f"{prefix}{part}" for part in count())))
+
+
+def record_keys(properties: Mapping[str, str]) -> list[str]:
+    return _part_keys(properties, _STATE) + _part_keys(properties, _PAST)
+
+
+def read_record(properties: Mapping[str, str]) -> Record | None:
+    state, past = ("".join(properties[key] for key in _part_keys(properties, prefix)) for prefix in (_STATE, _PAST))
+    return _parse(state, past or "{}") if state else None
+
+
+@lru_cache(maxsize=256)
+def _parse(state: str, past: str) -> Record:
+    decode = json.JSONDecoder().raw_decode  # Glue keeps the last parts of a record that has shrunk
+    try:
+        stored, _ = decode(state)
+        if stored["version"] > _VERSION:
+            raise ReconcileError("a newer release of reconcile manages this table: upgrade reconcile")
+        return _from_stored(StoredState.model_validate(stored), StoredPast.model_validate(decode(past)[0]))
+    except (ValueError, KeyError, TypeError) as error:
+        message = f"the {_STATE}* or {_PAST}* properties are damaged: unset them, and adopt the table again"
+        raise ReconcileError(message) from error
+
+
+def _from_stored(state: StoredState, past: StoredPast) -> Record:
+    return Record(
+        properties=state.properties,
+        policy=from_stored(Policy, state.policy),
+        dropped_columns=state.dropped_columns,
+        table=state.table,
+        retention_column_id=state.retention_column_id,
+        former_columns=tuple(FormerColumn(each.parent_id, each.name, each.id) for each in past.former_columns),
+        revision=past.revision,
+        commit=None if past.commit is None else from_stored(Commit, past.commit),
+    )
+
+
+def same_policy(before: Mapping[str, str], after: Mapping[str, str]) -> bool:
+    """Whether two sets of a table's properties hold the same applied policy."""
+    old, new = (read_record(each) or Record() for each in (before, after))
+    ids = {old.retention_column_id, new.retention_column_id} - {None}
+    return (old.policy, old.table) == (new.policy, new.table) and len(ids) < 2
+
+
+def require_same_policy(planned: Mapping[str, str], now: Mapping[str, str]) -> None:
+    """Raise `Conflict` if another apply has changed the table's policy since a step was planned from it."""
+    if not same_policy(planned, now):
+        raise Conflict("another apply changed the table's policy meanwhile")
+
+
+def without_records(properties: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in properties.items() if not key.startswith(PREFIX)}

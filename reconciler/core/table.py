@@ -1,0 +1,153 @@
+"""A table as its file declares it, and as its catalog holds it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from reconciler.core.commit import Commit
+from reconciler.core.formats import FormatName
+from reconciler.core.layout import PartitionField, SortField, Spec
+from reconciler.core.names import ColumnPath, TableName, show_table
+from reconciler.core.policy import Policy
+from reconciler.core.properties import gc_enabled
+from reconciler.core.record import Record
+from reconciler.core.types import Field
+from reconciler.stored.keys import stored_keys
+
+
+@stored_keys("columns comment identifier partition_by sort_by properties location format_version stored_as external")
+@dataclass(frozen=True, slots=True)
+class Definition:
+    columns: tuple[Field, ...] = ()
+    comment: str | None = None
+    identifier: tuple[ColumnPath, ...] = ()
+    partition_by: tuple[PartitionField, ...] = ()
+    sort_by: tuple[SortField, ...] = ()
+    properties: dict[str, str] = field(default_factory=dict)
+    """Declared: only those under `properties:`. Live: all but the comment and our own records."""
+    location: str | None = None
+    format_version: int | None = None
+    stored_as: str | None = None
+    """Hive only, in lower case. None in a declaration means parquet at creation, and whatever is live later."""
+    external: bool | None = None
+    """Hive only. None in a declaration that does not say."""
+
+
+@stored_keys("file line key_lines inherited commit")
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where a declaration stands."""
+
+    file: str = ""
+    """Relative to the project's root, with forward slashes."""
+    line: int = 1
+    key_lines: dict[str, int] = field(default_factory=dict)
+    """The line of each top-level key."""
+    inherited: dict[str, str] = field(default_factory=dict)
+    """The defaults file behind each inherited key, such as `retention.snapshots`."""
+    commit: Commit | None = None
+    """What to record as the table's newest commit. Planning fills it in when the table has steps."""
+
+    def line_of(self, key: str) -> int:
+        """0 if the file leaves the key out."""
+        return self.key_lines.get(key, 0)
+
+
+@stored_keys("names id")
+@dataclass(frozen=True, slots=True)
+class DroppedColumn:
+    names: tuple[str, ...]
+    """As typed: see `types.resolve`."""
+    id: int | None = None
+
+
+@stored_keys(
+    "name definition format policy renamed_from dropped_columns keep_extra_columns foreign_definition start_empty "
+    "source"
+)
+@dataclass(frozen=True, slots=True)
+class DeclaredTable:
+    name: TableName
+    definition: Definition
+    format: FormatName = "iceberg"
+    policy: Policy = field(default_factory=Policy)
+    renamed_from: tuple[TableName, ...] = ()
+    dropped_columns: tuple[DroppedColumn, ...] = ()
+    keep_extra_columns: bool = False
+    foreign_definition: bool = False
+    """`definition: external`: another tool owns everything but the properties and the policy."""
+    start_empty: tuple[str, ...] = ()
+    """The identities of tables, dropped or of a like name, in whose place a new and empty one is wanted."""
+    source: Source = field(default_factory=Source, compare=False)
+
+
+@stored_keys("name with_data format drop_id allow source owns_files")
+@dataclass(frozen=True, slots=True)
+class DeclaredDrop:
+    name: TableName
+    with_data: bool
+    format: FormatName = "iceberg"
+    drop_id: str | None = None
+    allow: tuple[str, ...] = ()
+    source: Source = field(default_factory=Source, compare=False)
+    owns_files: bool = False
+
+
+Declaration = DeclaredTable | DeclaredDrop
+
+
+@dataclass(frozen=True, slots=True)
+class LiveTable:
+    name: TableName
+    format: FormatName
+    identity: str
+    """What tells this table from another of the same name: for Iceberg, its uuid."""
+    definition: Definition
+    """Every field has an id. A format that stores none numbers them by position."""
+    record: Record | None = None
+    """None until the table is adopted."""
+    has_rows: bool = True
+    """False only if no kept snapshot can hold a row."""
+    specs: tuple[Spec, ...] = ()
+    spec_id: int = 0
+    last_column_id: int = 0
+    last_partition_id: int = 999
+    metadata_location: str | None = None
+    snapshot_id: int | None = None
+    unfinished: bool = False
+    """Hive: a compaction was stopped, or is still running."""
+    hold: str | None = None
+    """Iceberg: why an earlier run asked that no file be deleted."""
+    handle: Any = field(default=None, compare=False, repr=False)
+    """The backend's own object. Nothing else looks inside."""
+
+    @property
+    def has_row_lineage(self) -> bool:
+        return (self.definition.format_version or 2) >= 3
+
+    @property
+    def gc_enabled(self) -> bool:
+        return gc_enabled(self.definition.properties)
+
+
+@dataclass(frozen=True, slots=True)
+class Occupant:
+    """Something under a table's name that the backend does not manage."""
+
+    name: TableName
+    what: str
+    """`a view`, `a Hive table`, `an Iceberg table`."""
+    format: FormatName | None = None
+    """Set if it is a table that the other backend manages."""
+
+    @classmethod
+    def of_format(cls, name: TableName, format_: FormatName) -> "Occupant":
+        return cls(name, "an Iceberg table" if format_ == "iceberg" else "a Hive table", format_)
+
+
+def recorded_name(name: TableName) -> str:
+    return show_table(name).lower()
+
+
+def is_adopted(live: LiveTable) -> bool:
+    """Whether an apply has managed the table under the name that it has now."""
+    return live.record is not None and live.record.table == recorded_name(live.name)

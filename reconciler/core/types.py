@@ -1,0 +1,149 @@
+"""Columns and their types."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from reconciler.core.names import ColumnPath, show_name
+from reconciler.stored.keys import stored_keys
+
+
+@stored_keys("name")
+@dataclass(frozen=True, slots=True)
+class Primitive:
+    name: str
+    """Canonical, lower case, no spaces: Iceberg's name (`long`, `decimal(12,2)`, `fixed[16]`), or for a Hive table
+    Spark SQL's (`bigint`, `varchar(10)`)."""
+
+    @property
+    def family(self) -> str:
+        return re.split(r"[(\[]", self.name, maxsplit=1)[0]
+
+    @property
+    def parameters(self) -> tuple[int, ...]:
+        return tuple(int(number) for number in re.findall(r"\d+", self.name))
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@stored_keys("fields")
+@dataclass(frozen=True, slots=True)
+class Struct:
+    fields: tuple[Field, ...]
+
+    def __str__(self) -> str:
+        return f"struct<{', '.join(f'{show_name(f.name)}:{_inner(f)}' for f in self.fields)}>"
+
+
+@stored_keys("element")
+@dataclass(frozen=True, slots=True)
+class ListOf:
+    element: Field
+    """Named `element`."""
+
+    def __str__(self) -> str:
+        return f"list<{_inner(self.element)}>"
+
+
+@stored_keys("key value")
+@dataclass(frozen=True, slots=True)
+class MapOf:
+    key: Field
+    """Named `key`, and always required."""
+    value: Field
+    """Named `value`."""
+
+    def __str__(self) -> str:
+        return f"map<{self.key.type}, {_inner(self.value)}>"
+
+
+Type = Primitive | Struct | ListOf | MapOf
+
+
+@stored_keys("name type required comment id renamed_from line start_empty")
+@dataclass(frozen=True, slots=True)
+class Field:
+    name: str
+    type: Type
+    required: bool = False
+    comment: str | None = None
+    id: int = 0
+    """0 in a declaration."""
+    renamed_from: tuple[str, ...] = ()
+    line: int = field(default=0, compare=False)
+    """Where the table's file declares it."""
+    start_empty: int | None = None
+    """In a declaration: the id of the dropped column of this name, in whose place a new and empty one is wanted."""
+
+
+def _inner(inner: Field) -> str:
+    return f"{inner.type} not null" if inner.required else str(inner.type)
+
+
+def children(type_: Type) -> tuple[Field, ...]:
+    match type_:
+        case Primitive():
+            return ()
+        case Struct(fields):
+            return fields
+        case ListOf(element):
+            return (element,)
+        case MapOf(key, value):
+            return (key, value)
+
+
+def with_children(type_: Type, fields: tuple[Field, ...]) -> Type:
+    match type_:
+        case Primitive():
+            return type_
+        case Struct():
+            return Struct(fields)
+        case ListOf():
+            return ListOf(*fields)
+        case MapOf():
+            return MapOf(*fields)
+
+
+def walk(fields: tuple[Field, ...], parent: ColumnPath = ()) -> Iterator[tuple[ColumnPath, Field]]:
+    """Every field at any depth, parents first."""
+    for each in fields:
+        path = (*parent, each.name)
+        yield path, each
+        if not isinstance(each.type, Primitive):
+            yield from walk(children(each.type), path)
+
+
+def resolve(fields: tuple[Field, ...], names: tuple[str, ...]) -> tuple[ColumnPath, Field] | None:
+    """Find a field by the names that people type, in which a list's `element` and a map's `value` may be left out."""
+    path: ColumnPath = ()
+    type_: Type = Struct(fields)
+    found = None
+    for name in names:
+        while not (found := next((child for child in children(type_) if child.name == name), None)):
+            if not isinstance(type_, ListOf | MapOf):
+                return None
+            inner = children(type_)[-1]
+            path, type_ = (*path, inner.name), inner.type
+        path, type_ = (*path, name), found.type
+    return (path, found) if found else None
+
+
+def widens(old: Primitive, new: Primitive) -> bool:
+    """Whether Iceberg reads every stored `old` value right as a `new` one."""
+    if old.family == new.family == "decimal":
+        return old.parameters[0] < new.parameters[0] and old.parameters[1] == new.parameters[1]
+    return (old.name, new.name) in {("int", "long"), ("float", "double")}
+
+
+def needs_format_3(type_: Primitive) -> str:
+    """The end of a message about a type that an earlier format cannot hold."""
+    coarser = type_.name.removesuffix("_ns")
+    return "needs `format_version: 3`" + (
+        f", or write {coarser} if microseconds are enough" if coarser != type_.name else ""
+    )
+
+
+FORMAT_3_TYPES = frozenset({"timestamp_ns", "timestamptz_ns", "unknown", "variant", "geometry", "geography"})

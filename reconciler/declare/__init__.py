@@ -1,1 +1,0 @@
-"""Reads a project's YAML into the model, and writes the model as YAML."""

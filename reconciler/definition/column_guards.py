@@ -1,0 +1,74 @@
+"""Column changes that a catalog would accept, and that would break or misread the files already stored."""
+
+from collections.abc import Iterator
+
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block, compact_command
+from reconciler.core.names import ColumnPath, TableName, show_path
+from reconciler.core.properties import NAME_MAPPING
+from reconciler.core.questions import EqualityDeleteKeys, FilesWithout, PastNames
+from reconciler.core.table import LiveTable
+from reconciler.core.types import Field, MapOf, Primitive, Struct, walk
+from reconciler.definition.columns import Naming
+from reconciler.definition.steps.columns import DropColumn
+
+
+def ids_within(column: Field) -> set[int]:
+    return {each.id for _, each in walk((column,))}
+
+
+def equality_delete_blocks(drops: list[DropColumn], table: TableName, facts: Facts) -> Iterator[Block]:
+    for drop in drops:
+        if ids_within(drop.column) & facts[EqualityDeleteKeys()]:
+            yield Block(
+                "column-in-equality-deletes",
+                f"{show_path(drop.path)} cannot be dropped while equality deletes match on it. Run "
+                f"`{compact_command(table)}`, which applies the deletes, then drop it.",
+            )
+
+
+def ambiguous_name_blocks(columns: tuple[Field, ...]) -> Iterator[Block]:
+    """Iceberg indexes fields by their dotted names, and cannot load a schema in which two have the same."""
+    seen: dict[str, ColumnPath] = {}
+    for path, column in walk(columns):
+        if (first := seen.setdefault(".".join(path), path)) != path:
+            yield Block(
+                "ambiguous-column-name",
+                f"Iceberg cannot tell {show_path(first)} from {show_path(path)}. Give one of them another name.",
+                column.line,
+            )
+
+
+def name_mapping_blocks(namings: list[Naming], live: LiveTable, facts: Facts) -> Iterator[Block]:
+    """Files without field ids are read by name, so a name can never pass from one column to another."""
+    if NAME_MAPPING not in live.definition.properties:
+        return
+    for naming in namings:
+        if facts[PastNames()].get((naming.parent_id, naming.column.name), frozenset()) - {naming.column.id}:
+            yield Block(
+                "name-in-mapping",
+                f"the name {show_path(naming.path)} has belonged to another column, and this table reads imported "
+                "files by name: they would show that column's values. Choose a name that was never used.",
+                naming.column.line,
+            )
+
+
+def emptied_struct_blocks(
+    drops: list[DropColumn], columns: tuple[Field, ...], table: TableName, facts: Facts
+) -> Iterator[Block]:
+    """A reader learns where a struct is NULL, and how long its list or map is, from the fields that it reads."""
+    fields = dict(walk(columns))
+    for path in dict.fromkeys(drop.path[:-1] for drop in drops if len(drop.path) > 1):
+        holder = fields.get(path[:-1])
+        if not isinstance(fields[path].type, Struct) or (
+            holder and isinstance(holder.type, MapOf) and path[-1] == "key"
+        ):
+            continue
+        leaves = frozenset(each.id for _, each in walk((fields[path],)) if isinstance(each.type, Primitive))
+        if facts[FilesWithout(leaves)]:
+            yield Block(
+                "struct-emptied",
+                f"some files would be left with none of the fields of {show_path(path)}, which engines misread. "
+                f"Add the new fields first, run `{compact_command(table, '--all')}`, then drop the old ones.",
+                fields[path].line,
+            )

@@ -1,0 +1,268 @@
+"""Matches declared columns with live ones, at any depth, and evolves the schema."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.names import ColumnPath, full_path, show_name, show_path
+from reconciler.core.questions import PastNames
+from reconciler.core.table import DeclaredTable, DroppedColumn, LiveTable
+from reconciler.core.types import Field, MapOf, Primitive, Struct, Type, children, resolve, widens, with_children
+from reconciler.core.units import quote
+from reconciler.definition.order import arrange
+from reconciler.definition.steps.columns import (
+    AddColumn,
+    CommentColumn,
+    DropColumn,
+    MoveColumn,
+    RelaxColumn,
+    RenameColumn,
+    RequireColumn,
+    WidenColumn,
+)
+from reconciler.definition.twins import dropped_column_blocks
+
+
+def number(column: Field, ids: Iterator[int]) -> Field:
+    """A declared column as a new live one."""
+    id_ = next(ids)
+    inner = tuple(number(child, ids) for child in children(column.type))
+    return replace(column, id=id_, type=with_children(column.type, inner), renamed_from=(), start_empty=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Naming:
+    """A field that gets a name, by being added or renamed."""
+
+    parent_id: int
+    path: ColumnPath
+    column: Field
+
+
+@dataclass
+class ColumnDiff:
+    declared: DeclaredTable
+    live: LiveTable
+    facts: Facts
+    findings: Findings = field(default_factory=Findings)
+    namings: list[Naming] = field(default_factory=list)
+
+    def evolve(self) -> tuple[Field, ...]:
+        """The table's columns after the steps, which this leaves in `findings` in an order that SQL can follow."""
+        self._ids = count(self.live.last_column_id + 1)
+        return self._struct(self.declared.definition.columns, self.live.definition.columns, (), 0)
+
+    def _struct(
+        self, declared: tuple[Field, ...], live: tuple[Field, ...], path: ColumnPath, parent_id: int
+    ) -> tuple[Field, ...]:
+        matches = self._match(declared, live, path)
+        matched = {each.id for each in matches.values()}
+        undeclared = [each for each in live if each.id not in matched and not self._drop(each, path)]
+        new = [each for each in declared if each.name not in matches]
+        if undeclared:
+            self._check_undeclared(undeclared, new, path, parent_id)
+
+        # A name that one rename frees may be taken by a new column, so renames come first.
+        for each in declared:
+            if (old := matches.get(each.name)) and old.name != each.name:
+                self.findings.add(RenameColumn(path=(*path, each.name), old_name=old.name))
+        evolved = [
+            self._field(each, matches[each.name], (*path, each.name))
+            if each.name in matches
+            else number(each, self._ids)
+            for each in declared
+        ]
+        self.namings += [
+            Naming(parent_id, (*path, each.name), each)
+            for each in evolved
+            if each.name not in matches or matches[each.name].name != each.name
+        ]
+
+        surviving = matched | {each.id for each in undeclared}
+        order, moved = arrange(evolved, [each for each in live if each.id in surviving])
+        added = {each.name: each for each in new}
+        last_old = max((position for position, each in enumerate(order) if each.id in surviving), default=-1)
+        for position, each in enumerate(order):
+            after = order[position - 1].name if position else None
+            if each.id in moved:
+                self.findings.add(MoveColumn(path=(*path, each.name), after=after))
+            elif each.id not in surviving:
+                last = position > last_old and not moved
+                self._add(AddColumn(path=(*path, each.name), column=added[each.name], after=after, last=last))
+                self.findings.add(
+                    *dropped_column_blocks(added[each.name], (*path, each.name), parent_id, self.live, self.facts)
+                )
+        return tuple(order)
+
+    def _match(self, declared: tuple[Field, ...], live: tuple[Field, ...], path: ColumnPath) -> dict[str, Field]:
+        """The live field behind each declared name that has one."""
+        by_name = {each.name: each for each in live}
+        matches = {}
+        for each in declared:
+            if not each.renamed_from or each.name in by_name:
+                continue
+            old = [name for name in each.renamed_from if name in by_name]
+            if len(old) > 1:
+                message = (
+                    f"{show_path((*path, each.name))} is renamed from {' and '.join(map(show_name, old))}, which all "
+                    "exist. Keep only the one whose data it should have in renamed_from."
+                )
+                self.findings.add(Block("ambiguous-rename", message, each.line))
+            if old:
+                matches[each.name] = by_name[old[0]]
+        renamed = {each.name for each in matches.values()}
+        for each in declared:
+            if each.name in by_name and each.name not in renamed:
+                matches[each.name] = by_name[each.name]
+            elif each.name in renamed and any(name in by_name for name in each.renamed_from):
+                message = (
+                    f"{show_path((*path, each.name))} is renamed away and also has a renamed_from that names a live "
+                    "column. Apply the first rename alone, then the second; or remove the hint if it is an old one."
+                )
+                self.findings.add(Block("ambiguous-rename", message, each.line))
+        return matches
+
+    def _drop(self, column: Field, parent: ColumnPath) -> bool:
+        """Whether `dropped_columns` names this undeclared column."""
+        entry = next((e for e in self.declared.dropped_columns if self._names(e, column, parent)), None)
+        if entry is None:
+            return False
+        path = (*parent, column.name)
+        recorded = self.live.record.dropped_columns if self.live.record else ()
+        spent = any(self._names(DroppedColumn(names), column, parent) for names in recorded)
+        if entry.id == column.id or (entry.id is None and not spent):
+            self.findings.add(DropColumn(path=path, column=column))
+        else:
+            message = (
+                f"{show_path(path)} is not the column that its entry in dropped_columns was written for: it has "
+                "appeared since. To keep it, remove the entry and declare it. To drop it too:\n"
+                f"  dropped_columns: [{{name: {_entry(path)}, id: {column.id}}}]"
+            )
+            self.findings.add(Block("column-reappeared", message, self.declared.source.line_of("dropped_columns")))
+        return True
+
+    def _names(self, entry: DroppedColumn, column: Field, parent: ColumnPath) -> bool:
+        """An entry may call the column's parents by their live names or by their declared ones."""
+        if entry.names[-1] != column.name:
+            return False
+        if (found := resolve(self.live.definition.columns, entry.names)) and found[1].id == column.id:
+            return True
+        holder = resolve(self.declared.definition.columns, entry.names[:-1])
+        return holder is not None and parent[: len(holder[0])] == holder[0] and _only_containers(holder, parent)
+
+    def _check_undeclared(self, undeclared: list[Field], new: list[Field], parent: ColumnPath, parent_id: int) -> None:
+        for column in undeclared:
+            path = (*parent, column.name)
+            former = next((n for n in new if column.id in self.facts[PastNames()].get((parent_id, n.name), ())), None)
+            twin = former or next((n for n in new if n.name.lower() == column.name.lower()), None)
+            if former:
+                message = (
+                    f"{show_path(path)} used to be called {show_name(former.name)}, so adding that name would give "
+                    f"an empty column. To rename it back, give {show_name(former.name)}:\n"
+                    f"  renamed_from: {_yaml(column.name)}\n"
+                    f"To have both, declare {show_name(column.name)} too."
+                )
+                self.findings.add(Block("reverted-rename", message, former.line))
+            elif twin or not self.declared.keep_extra_columns:
+                renamed = _yaml(twin.name if twin else new[0].name) if twin or len(new) == 1 else "NEW_NAME"
+                declaration = f"type: {_yaml(str(column.type))}" + (", required: true" if column.required else "")
+                declaration += f", comment: {quote(column.comment).replace('${', '$${')}" if column.comment else ""
+                message = (
+                    f"{show_path(path)} is in the table and not in the file. Say which you mean:\n"
+                    f"  drop it:    dropped_columns: [{_entry(path)}]\n"
+                    f"  rename it:  - {{name: {renamed}, {declaration}, renamed_from: {_yaml(column.name)}}}\n"
+                    f"  keep it:    - {{name: {_yaml(column.name)}, {declaration}}}"
+                    + ("" if twin else "  (or extra_columns: keep)")
+                )
+                self.findings.add(Block("undeclared-column", message, self.declared.source.line_of("columns")))
+
+    def _add(self, step: AddColumn) -> None:
+        self.findings.add(step)
+        column, name = step.column, show_path(step.path)
+        if column.required and self.live.has_rows:
+            message = (
+                f"{name} is new and required, but the rows already stored have no value for it. Add it as optional."
+            )
+            self.findings.add(Block("required-column", message, column.line))
+        if column.renamed_from:
+            old = ", ".join(map(show_name, column.renamed_from))
+            message = f"{name} is added empty: its renamed_from ({old}) names no column of the table"
+            self.findings.add(Hazard("rename-matched-nothing", message, column.line))
+
+    def _field(self, declared: Field, live: Field, path: ColumnPath) -> Field:
+        type_ = self._type(declared, live, path)
+        if live.required and not declared.required:
+            self.findings.add(RelaxColumn(path=path))
+        elif declared.required and not live.required:
+            self.findings.add(RequireColumn(path=path))
+            if self.live.has_rows:
+                message = (
+                    f"{show_path(path)} cannot become required: stored rows may hold NULL, which engines would then "
+                    "read as 0 or fail on. Keep it optional, or copy the rows into a new table."
+                )
+                self.findings.add(Block("required-column", message, declared.line))
+        if declared.comment != live.comment:
+            self.findings.add(CommentColumn(path=path, old=live.comment, new=declared.comment))
+        return Field(declared.name, type_, declared.required, declared.comment, live.id, line=declared.line)
+
+    def _type(self, declared: Field, live: Field, path: ColumnPath) -> Type:
+        old, new = live.type, declared.type
+        if isinstance(old, Primitive) and isinstance(new, Primitive):
+            if old == new:
+                return old
+            if widens(old, new):
+                self.findings.add(WidenColumn(path=path, old=old, new=new))
+                return new
+            if widens(new, old) and self.declared.keep_extra_columns:
+                message = (
+                    f"a writer widened {show_path(path)} from {new} to {old}: it stays so, and the file should say so"
+                )
+                self.findings.add(Hazard("widened-by-writer", message, declared.line))
+                return old
+        elif isinstance(old, Struct) and isinstance(new, Struct):
+            return Struct(self._struct(new.fields, old.fields, path, live.id))
+        elif type(old) is type(new):
+            inner = []
+            for want, have in zip(children(new), children(old), strict=True):
+                before = len(self.findings.steps)
+                # No file can give a list's element or a map's key and value a comment.
+                want = replace(want, comment=have.comment, line=want.line or declared.line)
+                inner.append(self._field(want, have, (*path, have.name)))
+                if isinstance(old, MapOf) and have is old.key and len(self.findings.steps) > before:
+                    message = f"the keys of the map {show_path(path)} cannot change. Add a new map column instead."
+                    self.findings.add(Block("type-change", message, declared.line))
+            return with_children(old, tuple(inner))
+        self.findings.add(Block("type-change", _type_change(path, old, new), declared.line))
+        return old
+
+
+def _only_containers(holder: tuple[ColumnPath, Field], parent: ColumnPath) -> bool:
+    """Whether only lists' elements and maps' values lie between `holder` and its descendant `parent`."""
+    path, column = holder
+    while path != parent and not isinstance(column.type, Primitive | Struct):
+        column = children(column.type)[-1]
+        path = (*path, column.name)
+    return path == parent
+
+
+def _type_change(path: ColumnPath, old: Type, new: Type) -> str:
+    zone = ""
+    if {str(old), str(new)} == {"timestamp", "timestamptz"}:
+        zone = " Here `timestamp` has no time zone, and what Spark calls TIMESTAMP is `timestamptz`."
+    return (
+        f"{show_path(path)} is {old} and cannot become {new}: stored values would be misread.{zone} Only int → long, "
+        f"float → double and more precision for a decimal are safe. Declare it as {old}, or add a new column and copy "
+        "the values."
+    )
+
+
+def _entry(path: ColumnPath) -> str:
+    """`show_path` leaves out a list's `element`, which will not do if the field has that name too."""
+    return _yaml(full_path(path) if path[-1] == "element" else show_path(path))
+
+
+def _yaml(text: str) -> str:
+    plain = text.replace(".", "_").isidentifier() and text.lower() != "null"
+    return text if plain else "'" + text.replace("'", "''").replace("${", "$${") + "'"

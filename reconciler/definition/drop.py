@@ -1,0 +1,102 @@
+"""Plans the drop of a table."""
+
+from dataclasses import replace
+
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.names import show_table
+from reconciler.core.questions import DropScope, EarlierDrop, TableDropScope
+from reconciler.core.table import DeclaredDrop, LiveTable, is_adopted
+from reconciler.core.units import count, some
+from reconciler.definition.steps.table import DropTable
+from reconciler.ownership.folders import outside_partitions_blocks
+from reconciler.ownership.guard import may_empty_folders
+
+
+def plan_drop(declared: DeclaredDrop, live: LiveTable | None, facts: Facts) -> Findings:
+    trace = facts[EarlierDrop()]
+    if live is not None:
+        if block := _identity_block(declared, live, dropped_before=trace.dropped is not None):
+            return Findings().add(block)
+        step = DropTable(with_data=declared.with_data, identity=live.identity, metadata_location=live.metadata_location)
+    elif intent := trace.unfinished:
+        # Data goes only if the file asked for that then and still does.
+        with_data = declared.with_data and intent.with_data
+        step = DropTable(
+            with_data=with_data, identity=intent.identity, metadata_location=intent.metadata_location, resumed=True
+        )
+    else:
+        return Findings()
+
+    if step.with_data and live and not live.gc_enabled:
+        message = (
+            "the table has gc.enabled=false, which says that its files may be another table's. Use `drop: keep_data`, "
+            "or set gc.enabled to true first if they are its own."
+        )
+        return Findings().add(Block("gc-disabled", message))
+    scope = facts[TableDropScope()]
+    step = replace(step, folders=scope.folders, files=scope.files, size=scope.size)
+    if not step.with_data:
+        step = replace(step, finishes_compaction=live is not None and live.unfinished)
+        return Findings().add(step, *_registration(declared, step, scope))
+    checked = _check_deletion(declared, live, scope, facts) if live or scope.files else Findings()
+    if checked.blocked:
+        way_out = "\nTo drop the table and leave its files:\n  drop: keep_data"
+        return Findings().add(*(replace(block, message=block.message + way_out) for block in checked.blocked))
+    return checked.add(replace(step, by_server=scope.by_server, borrowed=scope.borrowed), *_leftovers(scope))
+
+
+def _identity_block(declared: DeclaredDrop, live: LiveTable, *, dropped_before: bool) -> Block | None:
+    if declared.drop_id == live.identity:
+        return None
+    way_out = f"If this is the table that you mean to drop, add:\n  drop_id: {live.identity}"
+    if declared.drop_id is not None:
+        return Block("table-reappeared", f"the table under this name is not the one that drop_id names. {way_out}")
+    if dropped_before:
+        return Block(
+            "table-reappeared", f"a table was dropped under this name, and this one has appeared since. {way_out}"
+        )
+    if not is_adopted(live):
+        how = "this table under this name" if live.record else "this table"
+        return Block("drop-not-adopted", f"no apply has ever managed {how}, so the name may be a slip. {way_out}")
+    return None
+
+
+def _check_deletion(declared: DeclaredDrop, live: LiveTable | None, scope: DropScope, facts: Facts) -> Findings:
+    if blocks := outside_partitions_blocks("partitions", scope.outside_partitions, declared.allow):
+        return Findings().add(*blocks)
+    if scope.by_server and scope.borrowed:
+        message = (
+            "only the catalog's server can purge this table, and it would also delete "
+            f"{count(scope.borrowed, 'file')} that the table borrows from outside its folders."
+        )
+        return Findings().add(Block("files-borrowed", message))
+    return may_empty_folders(live, scope.folders, declared, facts)
+
+
+def _leftovers(scope: DropScope) -> list[Hazard]:
+    if scope.out_of_reach:
+        message = (
+            "the catalog vends no credentials for a dropped table, so whatever is left in "
+            f"{some(list(scope.folders))} stays. To have it deleted, first set storage credentials of your own"
+        )
+        return [Hazard("files-stay", message)]
+    kinds = {
+        "that it borrows from outside its folders": scope.borrowed,
+        "in its folders that its metadata does not name": scope.strays,
+    }
+    return [Hazard("files-stay", f"not deleted: {count(files, 'file')} {why}") for why, files in kinds.items() if files]
+
+
+def _registration(declared: DeclaredDrop, step: DropTable, scope: DropScope) -> list[Hazard]:
+    if step.metadata_location is None:
+        return []
+    message = how_to_register(show_table(declared.name), step.metadata_location)
+    if scope.borrowed:
+        borrowed = count(scope.borrowed, "file")
+        message += f". It borrows {borrowed} from outside its folders, which their owner may then delete"
+    return [Hazard("files-stay", message)]
+
+
+def how_to_register(table: str, metadata_location: str) -> str:
+    return f"to have it back, register it: CALL system.register_table({table!r}, {metadata_location!r})"

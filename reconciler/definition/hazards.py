@@ -1,0 +1,100 @@
+"""What a reviewer should know about a definition change that is allowed."""
+
+from collections.abc import Iterator
+
+from reconciler.core.findings import Hazard
+from reconciler.core.layout import IDENTITY, TIMESTAMPS
+from reconciler.core.names import ColumnPath, show_path
+from reconciler.core.questions import BytesBySpec
+from reconciler.core.step import Step
+from reconciler.core.table import DeclaredTable, LiveTable
+from reconciler.core.types import walk
+from reconciler.core.units import show_size
+from reconciler.definition.change import Change
+from reconciler.definition.inert_properties import inert_property_hazards
+from reconciler.definition.spec_guards import upsert_hazards
+from reconciler.definition.steps.columns import DropColumn
+from reconciler.definition.steps.layout import PartitionStep, RenamePartitionField
+from reconciler.definition.steps.table import Adopt, CreateTable, SetPolicy
+from reconciler.maintenance.erasure import when_erased
+from reconciler.maintenance.orphans import RemoveOrphans
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.snapshots.step import ExpireSnapshots
+
+MANY_SPECS = 5
+
+
+def definition_hazards(
+    declared: DeclaredTable, live: LiveTable | None, change: Change, situation: Situation
+) -> Iterator[Hazard]:
+    yield from inert_property_hazards(declared, live)
+    if not change.steps:
+        return
+    result, line = change.result, declared.source.line_of("partition_by")
+    yield from _partition_per_value(live, result, line)
+    yield from _case_twins(live, result)
+    if live and live.spec_id != result.spec_id:
+        if len(result.specs) > MANY_SPECS:
+            message = (
+                f"the table will have {len(result.specs)} partition specs, and queries plan each one apart. With "
+                "files.rewrite_old_partitions and retention.snapshots the old ones go."
+            )
+            yield Hazard("many-partition-specs", message, line)
+        yield from upsert_hazards(declared, live, result, situation.facts)
+        relaid = any(isinstance(s, PartitionStep) and not isinstance(s, RenamePartitionField) for s in change.steps)
+        if relaid and live.has_rows and not (declared.policy.files and declared.policy.files.rewrite_old_partitions):
+            yield from _old_layouts(live, result, situation, line)
+    dropped = [show_path(step.path) for step in change.steps if isinstance(step, DropColumn)]
+    if dropped and result.has_rows:
+        yield Hazard("dropped-column-bytes", f"{', '.join(dropped)}: {when_erased(situation, rewritten=False)}")
+
+
+def _case_twins(live: LiveTable | None, result: LiveTable) -> Iterator[Hazard]:
+    known = {path for path, _ in walk(live.definition.columns)} if live else set()
+    seen: dict[ColumnPath, ColumnPath] = {}
+    for path, column in walk(result.definition.columns):
+        first = seen.setdefault((*path[:-1], path[-1].lower()), path)
+        if first != path and not {first, path} <= known:
+            message = f"{show_path(first)} and {show_path(path)} differ only in letter case, which most SQL ignores"
+            yield Hazard("names-differ-in-case", message, column.line)
+
+
+def _partition_per_value(live: LiveTable | None, result: LiveTable, line: int) -> Iterator[Hazard]:
+    known = {each.id for each in live.definition.partition_by} if live else set()
+    types = {column.id: str(column.type) for _, column in walk(result.definition.columns)}
+    for each in result.definition.partition_by:
+        type_ = types.get(each.source_id)
+        if each.id not in known and each.transform == IDENTITY and type_ in TIMESTAMPS | {"time", "float", "double"}:
+            advice = f"; day({each.expression}) is the usual choice" if type_ in TIMESTAMPS else ""
+            message = f"{each.expression} is a {type_}, so each distinct value makes a partition{advice}"
+            yield Hazard("partition-per-value", message, line)
+
+
+def _old_layouts(live: LiveTable, result: LiveTable, situation: Situation, line: int) -> Iterator[Hazard]:
+    sizes = situation.facts[BytesBySpec()]
+    for spec in live.specs:
+        if spec.id != result.spec_id and sizes.get(spec.id) and str(spec) != _layout(result):
+            layout = str(spec) if str(spec) == "unpartitioned" else f"partitioned by {spec}"
+            message = f"{show_size(sizes[spec.id])} stays {layout}; files.rewrite_old_partitions would move it"
+            yield Hazard("old-partition-layout", message, line)
+
+
+def _layout(table: LiveTable) -> str:
+    return next(str(spec) for spec in table.specs if spec.id == table.spec_id)
+
+
+_DELETIONS: dict[str, type[Step]] = {"retention.snapshots": ExpireSnapshots, "retention.orphan_files": RemoveOrphans}
+
+
+def inherited_deletions(declared: DeclaredTable, steps: list[Step]) -> Iterator[Hazard]:
+    """A reviewer of the table's file cannot see what it inherits, so the plan names the source."""
+    settings = declared.policy.settings()
+    for key, kind in _DELETIONS.items():
+        if key in settings and key in declared.source.inherited and any(_brings(s, key, kind) for s in steps):
+            yield Hazard("inherited-deletion", f"{key}: {settings[key]} comes from {declared.source.inherited[key]}")
+
+
+def _brings(step: Step, key: str, kind: type[Step]) -> bool:
+    if isinstance(step, SetPolicy):
+        return step.old.settings().get(key) != step.new.settings().get(key)
+    return isinstance(step, CreateTable | kind) or (isinstance(step, Adopt) and step.policy is not None)

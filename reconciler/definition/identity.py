@@ -1,0 +1,57 @@
+"""Decides which live table a declaration speaks of."""
+
+from collections.abc import Callable, Mapping
+
+from reconciler.core.findings import Block
+from reconciler.core.names import TableName, show_table
+from reconciler.core.table import Declaration, DeclaredTable, LiveTable, Occupant
+
+Observe = Callable[[TableName], LiveTable | Occupant | None]
+
+
+def identify(declaration: Declaration, observe: Observe) -> LiveTable | Block | None:
+    """The table under the declared name or, failing that, under its one live former name."""
+    found = observe(declaration.name)
+    if found is None and isinstance(declaration, DeclaredTable):
+        former = [each for name in declaration.renamed_from if (each := observe(name))]
+        if len(former) > 1:
+            names = " and ".join(show_table(each.name) for each in former)
+            message = f"the table is renamed from {names}, which all exist. Keep only the one that you mean."
+            return Block("ambiguous-rename", message, declaration.source.line_of("renamed_from"))
+        found = former[0] if former else None
+    if not isinstance(found, Occupant):
+        return found
+    name = show_table(found.name)
+    if found.format:
+        message = (
+            f"{name} is {found.what}, and formats are never converted. Declare `format: {found.format}`, "
+            "or choose another name."
+        )
+        return Block("format-differs", message, declaration.source.line_of("format"))
+    return Block(
+        "not-a-table", f"{name} is {found.what}. Choose another name, or remove it with the tool that made it."
+    )
+
+
+def is_leaving(declaration: Declaration, claims: Mapping[TableName, DeclaredTable], observe: Observe) -> bool:
+    """Whether the live table under this name is another declaration's, now or once its new name is free.
+
+    `claims` says who would take over each former name.
+    """
+    claimant = claims.get(declaration.name)
+    if claimant is None or claimant.format != declaration.format:
+        return False
+    theirs = successor(claimant, observe) if is_leaving(claimant, claims, observe) else identify(claimant, observe)
+    return isinstance(theirs, LiveTable) and theirs.name == declaration.name
+
+
+def successor(declaration: Declaration, observe: Observe) -> LiveTable | Block | None:
+    """The table that is to take this name once it is free."""
+    return identify(declaration, lambda name: None if name == declaration.name else observe(name))
+
+
+def rename_pending(new: TableName) -> Block:
+    return Block(
+        "rename-pending",
+        f"the table that has this name is to become {show_table(new)}. Apply that rename first, then apply again.",
+    )

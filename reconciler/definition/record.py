@@ -1,0 +1,69 @@
+"""The bookkeeping in a table's record: which column retention goes by, what was dropped, and which commit did it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block
+from reconciler.core.record import FormerColumn, Record
+from reconciler.core.step import Step
+from reconciler.core.table import DeclaredTable, LiveTable
+from reconciler.core.types import Field, children, walk
+from reconciler.definition.steps.columns import DropColumn
+from reconciler.maintenance.rows.column import column_id, other_column, recorded_column_id
+
+_MOST_FORMER_COLUMNS = 100
+
+
+def first_record(record: Record, declared: DeclaredTable) -> Record:
+    """`record` as a new table gets it."""
+    rows, id_ = declared.policy.rows, None
+    if rows and declared.format == "iceberg":
+        paths = _in_creation_order(declared.definition.columns, ())
+        id_ = next((number for number, path in enumerate(paths, 1) if path == rows.column), None)
+    return replace(record, retention_column_id=id_, revision=1, commit=declared.source.commit)
+
+
+def _in_creation_order(fields: tuple[Field, ...], parent: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """Iceberg gives a new table's fields fresh ids: first to all the fields of a struct, then to what they hold."""
+    yield from ((*parent, each.name) for each in fields)
+    for each in fields:
+        yield from _in_creation_order(children(each.type), (*parent, each.name))
+
+
+def next_record(
+    record: Record, declared: DeclaredTable, live: LiveTable, columns: tuple[Field, ...], steps: Sequence[Step]
+) -> Record:
+    """`record` as `steps`, which leave the table with `columns`, commit it."""
+    old, rows, id_ = live.record or Record(), declared.policy.rows, None
+    if rows and live.format == "iceberg":
+        same_name = old.policy.rows is not None and old.policy.rows.column == rows.column
+        id_ = column_id(columns, rows.column) or (old.retention_column_id if same_name else None)
+    parents = {child.id: each.id for _, each in walk(live.definition.columns) for child in children(each.type)}
+    dropped = [step.column for step in steps if isinstance(step, DropColumn)]
+    former = (*old.former_columns, *(FormerColumn(parents.get(each.id, 0), each.name, each.id) for each in dropped))
+    return replace(
+        record,
+        retention_column_id=id_,
+        former_columns=former[-_MOST_FORMER_COLUMNS:],
+        revision=old.revision + 1,
+        commit=declared.source.commit or old.commit,
+    )
+
+
+def keeps_retention_column(declared: DeclaredTable, live: LiveTable, columns: tuple[Field, ...], facts: Facts) -> bool:
+    """Whether the declared row retention goes by the column that the applied one does, under whatever name."""
+    new, old = declared.policy.rows, live.record.policy.rows if live.record else None
+    if new is None or old is None:
+        return False
+    id_ = column_id(columns, new.column) if live.format == "iceberg" else None
+    return new.column == old.column if id_ is None else id_ == recorded_column_id(live, facts)
+
+
+def retention_column_blocks(
+    declared: DeclaredTable, live: LiveTable, columns: tuple[Field, ...], facts: Facts
+) -> Iterator[Block]:
+    """An unchanged `retention.rows` must not pass to another column that has taken the name."""
+    new, old = declared.policy.rows, live.record.policy.rows if live.record else None
+    if new and old and new.column == old.column and not keeps_retention_column(declared, live, columns, facts):
+        yield other_column(live, new.column, recorded_column_id(live, facts), declared.source.line_of("retention"))

@@ -1,0 +1,213 @@
+"""(declared, live) → the steps of one commit, and the table that they leave."""
+
+from dataclasses import replace
+from itertools import count
+
+from reconciler.core import locations
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.layout import Spec
+from reconciler.core.names import ColumnPath
+from reconciler.core.policy import Policy
+from reconciler.core.questions import CatalogLimits, HoldsFiles
+from reconciler.core.step import DefinitionStep
+from reconciler.core.table import DeclaredTable, Definition, LiveTable
+from reconciler.core.types import Field, walk
+from reconciler.definition import column_guards, properties
+from reconciler.definition.change import Change
+from reconciler.definition.columns import ColumnDiff, number
+from reconciler.definition.limits import limit_blocks
+from reconciler.definition.partitions import PartitionDiff, name_clash_blocks
+from reconciler.definition.record import first_record, keeps_retention_column, next_record, retention_column_blocks
+from reconciler.definition.spec_guards import release_specs, spec_change_blocks
+from reconciler.definition.steps.columns import AddColumn, DropColumn, RequireColumn
+from reconciler.definition.steps.layout import RemovePartitionSpec, SetIdentifier, SetSortOrder
+from reconciler.definition.steps.table import Adopt, CommentTable, CreateTable, RenameTable, UpgradeFormat
+from reconciler.definition.twins import dropped_table_blocks
+from reconciler.hive import rules as hive
+from reconciler.ownership.guard import may_commit, may_create
+
+
+def plan_definition(declared: DeclaredTable, live: LiveTable | None, facts: Facts) -> tuple[Change | None, Findings]:
+    """The change is None if the table is blocked, or is absent and not ours to create. It may have no steps."""
+    findings = Findings()
+    if declared.format == "hive":
+        declared = hive.align(declared, live)
+    if live is not None:
+        result = _evolve(declared, live, facts, findings)
+    elif declared.foreign_definition:
+        message = "the table does not exist, and `definition: external` leaves creating it to another tool"
+        return None, findings.add(Hazard("table-absent", message))
+    else:
+        result = _create(declared, facts, findings)
+        findings.add(*dropped_table_blocks(declared, facts))
+
+    if declared.format == "hive":
+        findings = hive.review_definition(declared, live, findings, facts)
+    if findings.steps == [Adopt(policy=Policy())] and not _is_writable(result, facts):
+        findings.steps.clear()  # it is as declared, and there is nothing to record that would be worth a block
+    if findings.steps:
+        old = live.definition if live else Definition()
+        findings.add(*properties.unknown_column_blocks(declared, result.definition.columns))
+        if declared.format == "iceberg":
+            findings.add(*column_guards.ambiguous_name_blocks(result.definition.columns))
+        findings.add(*limit_blocks(old, result.definition, facts[CatalogLimits()]))
+        findings.add(*may_commit(result, declared.policy, facts))
+    if findings.blocked:
+        return None, Findings(blocked=findings.blocked)
+    steps = tuple(step for step in findings.steps if isinstance(step, DefinitionStep))
+    return Change(steps, result, any(map(_rests_on_files, steps))), findings
+
+
+def _is_writable(table: LiveTable, facts: Facts) -> bool:
+    return (table.definition.format_version or 0) <= facts[CatalogLimits()].max_format_version
+
+
+def _rests_on_files(step: DefinitionStep) -> bool:
+    return isinstance(step, DropColumn | RequireColumn) or (isinstance(step, AddColumn) and step.column.required)
+
+
+def as_created(declared: DeclaredTable) -> LiveTable:
+    """The table that `declared` gives where there is none."""
+    ids = count(1)
+    columns = tuple(number(column, ids) for column in declared.definition.columns)
+    version = (declared.definition.format_version or 2) if declared.format == "iceberg" else None
+    empty = LiveTable(declared.name, declared.format, "", Definition(), has_rows=False)
+    spec = PartitionDiff(empty, dict(walk(columns)), version or 2, 0).evolve(declared.definition.partition_by)
+    definition = replace(
+        declared.definition,
+        columns=columns,
+        partition_by=spec.fields,
+        properties=properties.managed_properties(declared),
+        format_version=version,
+    )
+    record = first_record(properties.declared_record(declared), declared)
+    return _with_ids(replace(empty, definition=definition, record=record, specs=(spec,)))
+
+
+def _create(declared: DeclaredTable, facts: Facts, findings: Findings) -> LiveTable:
+    result = as_created(declared)
+    location = declared.definition.location
+    findings.add(CreateTable(definition=result.definition, policy=declared.policy))
+    if declared.renamed_from:
+        message = "the table is created empty: its renamed_from names no table of the catalog"
+        findings.add(Hazard("rename-matched-nothing", message, declared.source.line_of("renamed_from")))
+    if blocks := may_create(declared, facts):
+        findings.add(*blocks)
+    elif declared.format == "iceberg" and location and facts[HoldsFiles(location)]:
+        message = (
+            f"{location} already holds files, perhaps another environment's. Choose an empty folder or, if they are "
+            "this table's, register it in the catalog first."
+        )
+        findings.add(Block("location-not-empty", message, declared.source.line_of("location")))
+    return result
+
+
+def _evolve(declared: DeclaredTable, live: LiveTable, facts: Facts, findings: Findings) -> LiveTable:
+    if live.name != declared.name:
+        findings.add(RenameTable(old=live.name, new=declared.name))
+    result = live if declared.foreign_definition else _evolve_structure(declared, live, facts, findings)
+    columns = result.definition.columns
+    if not findings.blocked:
+        findings.add(*retention_column_blocks(declared, live, columns, facts))
+    values, property_findings = properties.evolve_properties(declared, live, columns)
+    record = properties.declared_record(declared)
+    findings.extend(property_findings)
+    same_column = keeps_retention_column(declared, live, columns, facts)
+    findings.extend(
+        properties.record_steps(record, live, declared.renamed_from, findings.steps, same_column=same_column)
+    )
+    if findings.steps:
+        record = next_record(record, declared, live, columns, findings.steps)
+    return replace(result, name=declared.name, definition=replace(result.definition, properties=values), record=record)
+
+
+def _evolve_structure(declared: DeclaredTable, live: LiveTable, facts: Facts, findings: Findings) -> LiveTable:
+    old, new = live.definition, declared.definition
+    version = _format_version(declared, live, findings)
+    if new.location and locations.canonical(new.location) != locations.canonical(old.location or new.location):
+        message = (
+            f"the table is at {old.location}, not {new.location}, and moving it would leave its files behind. "
+            "Declare the live location, or none."
+        )
+        findings.add(Block("location-differs", message, declared.source.line_of("location")))
+
+    column_diff = ColumnDiff(declared, live, facts)
+    columns = column_diff.evolve()
+    findings.extend(column_diff.findings)
+    if column_diff.findings.blocked:
+        return live
+    fields = dict(walk(columns))
+    partition_diff = PartitionDiff(live, fields, version or 2, declared.source.line_of("partition_by"))
+    spec = partition_diff.evolve(new.partition_by)
+    findings.extend(partition_diff.findings)
+    specs = (*(each for each in live.specs if each.id != spec.id), spec)
+    if declared.format == "iceberg" and findings.steps:
+        specs = _guard_files(column_diff, specs, spec, columns, findings)
+        findings.add(*spec_change_blocks(declared, live, spec, findings.steps, facts))
+        if column_diff.namings or spec.id != live.spec_id:
+            findings.add(*name_clash_blocks(specs, fields, partition_diff.line))
+
+    _diff_keys(old, new, fields, findings)
+    if old.comment != new.comment:
+        findings.add(CommentTable(old=old.comment, new=new.comment))
+    definition = replace(
+        old,
+        columns=columns,
+        comment=new.comment,
+        identifier=new.identifier,
+        partition_by=spec.fields,
+        sort_by=new.sort_by,
+        format_version=version,
+    )
+    result = replace(live, definition=definition, specs=specs, spec_id=spec.id)
+    return _with_ids(result) if findings.steps else result
+
+
+def _format_version(declared: DeclaredTable, live: LiveTable, findings: Findings) -> int | None:
+    old, new = live.definition.format_version, declared.definition.format_version
+    if old is None or new is None or old == new:
+        return old
+    if new < old:
+        message = (
+            f"the table has format {old}, and cannot go back to {new}. Declare {old}, or leave format_version out."
+        )
+        findings.add(Block("format-downgrade", message, declared.source.line_of("format_version")))
+        return old
+    findings.add(UpgradeFormat(old=old, new=new))
+    return new
+
+
+def _guard_files(
+    diff: ColumnDiff, specs: tuple[Spec, ...], current: Spec, columns: tuple[Field, ...], findings: Findings
+) -> tuple[Spec, ...]:
+    """Check the column steps against the stored files. Returns the specs that stay."""
+    drops = [step for step in findings.steps if isinstance(step, DropColumn)]
+    findings.extend(release_specs(drops, specs, current, diff.facts))
+    findings.add(*column_guards.name_mapping_blocks(diff.namings, diff.live, diff.facts))
+    if diff.live.has_rows:
+        findings.add(*column_guards.equality_delete_blocks(drops, diff.live.name, diff.facts))
+        findings.add(*column_guards.emptied_struct_blocks(drops, columns, diff.live.name, diff.facts))
+    removed = {step.spec.id for step in findings.steps if isinstance(step, RemovePartitionSpec)}
+    return tuple(spec for spec in specs if spec.id not in removed)
+
+
+def _diff_keys(old: Definition, new: Definition, fields: dict[ColumnPath, Field], findings: Findings) -> None:
+    """The identifier and the sort order follow their columns through renames."""
+    if not (old.identifier or old.sort_by or new.identifier or new.sort_by):
+        return
+    paths = {column.id: path for path, column in fields.items()}
+    becomes = {path: paths.get(column.id, ()) for path, column in walk(old.columns)}
+    if {becomes.get(path) for path in old.identifier} != set(new.identifier):
+        findings.add(SetIdentifier(old=old.identifier, new=new.identifier))
+    if tuple(replace(each, source=becomes.get(each.source, ())) for each in old.sort_by) != new.sort_by:
+        findings.add(SetSortOrder(old=old.sort_by, new=new.sort_by))
+
+
+def _with_ids(table: LiveTable) -> LiveTable:
+    definition = table.definition
+    return replace(
+        table,
+        last_column_id=max([table.last_column_id, *(column.id for _, column in walk(definition.columns))]),
+        last_partition_id=max([table.last_partition_id, *(each.id for each in definition.partition_by)]),
+    )

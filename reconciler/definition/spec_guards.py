@@ -1,0 +1,93 @@
+"""Changes of partition spec that would break the table, or the jobs that write to it."""
+
+from collections.abc import Iterator, Sequence
+
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block, Findings, Hazard, waiver
+from reconciler.core.layout import VOID, Spec
+from reconciler.core.names import show_path
+from reconciler.core.questions import EqualityDeleteKeys, SpecsInUse
+from reconciler.core.step import Step
+from reconciler.core.table import DeclaredTable, LiveTable
+from reconciler.definition.column_guards import ids_within
+from reconciler.definition.steps.columns import DropColumn
+from reconciler.definition.steps.layout import RemovePartitionSpec
+from reconciler.maintenance.timeline import SnapshotTimeline
+
+_MISSED = (
+    "an equality delete applies only to files of its own partition spec, so after this change an upsert would leave "
+    "the old row beside the new one"
+)
+
+
+def release_specs(drops: list[DropColumn], specs: tuple[Spec, ...], current: Spec, facts: Facts) -> Findings:
+    """Remove the specs that name a dropped column, or Java could not read the table. Block while one is needed."""
+    findings = Findings()
+    for drop in drops:
+        ids, name = ids_within(drop.column), show_path(drop.path)
+        naming = [spec for spec in specs if any(each.source_id in ids for each in spec.fields)]
+        if current in naming:
+            message = (
+                f"{name} has been a partition column, which format 1 never forgets. Keep it, and apply "
+                "`format_version: 2` first."
+            )
+            findings.add(Block("column-in-partition-spec", message))
+        elif used := [spec for spec in naming if spec.id in facts[SpecsInUse()]]:
+            message = (
+                f"{name} cannot be dropped while a kept snapshot has files partitioned by {used[0]}. Keep the column "
+                "for now, and apply the new partitioning with:\n"
+                "  files: {rewrite_old_partitions: true}\n"
+                "  retention: {snapshots: 7d}\n"
+                "Drop it once the snapshots from before the rewrite have expired."
+            )
+            findings.add(Block("column-in-partition-spec", message))
+        else:
+            findings.add(*(s for spec in naming if (s := RemovePartitionSpec(spec=spec)) not in findings.steps))
+    return findings
+
+
+def spec_change_blocks(
+    declared: DeclaredTable, live: LiveTable, new: Spec, steps: Sequence[Step], facts: Facts
+) -> list[Block]:
+    """What stops `steps` from making `new` the default spec."""
+    blocks, line = [], declared.source.line_of("partition_by")
+    if live.has_rows and any(isinstance(step, RemovePartitionSpec) and step.spec.id == live.spec_id for step in steps):
+        message = (
+            "a dropped column is in the current partition spec, which a running job may be writing with. If that job "
+            "committed after the spec was removed, the table would be unreadable. Keep the column, apply the new "
+            "partitioning, and drop the column once those jobs have finished."
+        )
+        blocks.append(Block("column-in-partition-spec", message, line))
+    is_waived = "upsert-repartition" in declared.policy.allow
+    if not is_waived and _misses_deletes(declared, live, new) and _takes_upserts(declared, live, facts):
+        message = (
+            f"{_MISSED}. Stop the jobs that upsert, apply with the lines below, and start the jobs again once the "
+            "apply has moved every file:\n  files: {rewrite_old_partitions: true}"
+        )
+        blocks.append(Block("upsert-repartition", message + waiver("upsert-repartition", declared.policy.allow), line))
+    return blocks
+
+
+def upsert_hazards(declared: DeclaredTable, live: LiveTable, result: LiveTable, facts: Facts) -> Iterator[Hazard]:
+    """For a table whose block was waived, or whose equality deletes are the only sign of upserts."""
+    new = next(spec for spec in result.specs if spec.id == result.spec_id)
+    if _misses_deletes(declared, live, new) and (_takes_upserts(declared, live, facts) or facts[EqualityDeleteKeys()]):
+        message = (
+            f"{_MISSED}. Keep the jobs that upsert stopped until files.rewrite_old_partitions has moved every file."
+        )
+        yield Hazard("upsert-repartition", message, declared.source.line_of("partition_by"))
+
+
+def _misses_deletes(declared: DeclaredTable, live: LiveTable, new: Spec) -> bool:
+    """Deletes of an unpartitioned spec apply to every file, but a running job's old ones miss rows that have moved."""
+    moves_rows = bool(declared.policy.files and declared.policy.files.rewrite_old_partitions)
+    is_partitioned = any(field.transform != VOID for field in new.fields)
+    return live.has_rows and new.id != live.spec_id and (is_partitioned or moves_rows)
+
+
+def _takes_upserts(declared: DeclaredTable, live: LiveTable, facts: Facts) -> bool:
+    if any(each.definition.properties.get("write.upsert.enabled", "").lower() == "true" for each in (declared, live)):
+        return True
+    # Flink and Kafka Connect can also be told to upsert in their own settings.
+    is_streamed = any(snapshot.markers for snapshot in facts[SnapshotTimeline()].snapshots.values())
+    return is_streamed and bool(live.definition.identifier or facts[EqualityDeleteKeys()])

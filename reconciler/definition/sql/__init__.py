@@ -1,0 +1,1 @@
+"""Definition steps as Spark SQL."""

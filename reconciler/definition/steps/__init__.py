@@ -1,0 +1,1 @@
+"""The steps that change a table's definition."""

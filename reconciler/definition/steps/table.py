@@ -1,0 +1,255 @@
+"""Steps on a table as a whole: its name, properties, policy and existence."""
+
+from dataclasses import dataclass, field
+
+from reconciler.core.locations import contains
+from reconciler.core.names import TableName, show_path, show_table
+from reconciler.core.policy import FilesPolicy, Policy
+from reconciler.core.step import DefinitionStep, Step
+from reconciler.core.table import Definition
+from reconciler.core.units import count, listing, quote, show_size
+from reconciler.definition.steps.columns import describe
+from reconciler.maintenance.finishing import FinishCompaction
+from reconciler.stored.keys import stored_keys
+
+
+def _policy_notes(policy: Policy) -> tuple[str, ...]:
+    return tuple(f"{key}: {value}" for key, value in policy.settings().items())
+
+
+@stored_keys("definition policy")
+@dataclass(frozen=True, kw_only=True)
+class CreateTable(DefinitionStep):
+    kind = "create_table"
+    topic = "create"
+    sign = "+"
+    definition: Definition
+    """With partition fields named, and the properties that the policy sets."""
+    policy: Policy
+
+    @property
+    def detail(self) -> str:
+        location = self.definition.location
+        return f"with {count(len(self.definition.columns), 'column')}" + (f" at {location}" if location else "")
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        table = self.definition
+        keys = {
+            "comment": table.comment and quote(table.comment),
+            "identifier": ", ".join(map(show_path, table.identifier)),
+            "partition_by": ", ".join(map(str, table.partition_by)),
+            "sort_by": ", ".join(map(str, table.sort_by)),
+            "format_version": table.format_version != 2 and table.format_version,
+            "stored_as": table.stored_as,
+            "external": table.external and "true",
+        }
+        return (
+            *(describe((column.name,), column) for column in table.columns),
+            *(f"{key}: {value}" for key, value in keys.items() if value),
+            *(f"{k} = {quote(v)}" for k, v in table.properties.items() if k not in self.policy.properties()),
+            *_policy_notes(self.policy),
+        )
+
+
+@stored_keys("old new")
+@dataclass(frozen=True, kw_only=True)
+class RenameTable(DefinitionStep):
+    kind = "rename_table"
+    topic = "rename"
+    old: TableName
+    new: TableName
+
+    @property
+    def detail(self) -> str:
+        return f"{show_table(self.old)} → {show_table(self.new)}  (data kept in place)"
+
+
+@stored_keys("old new")
+@dataclass(frozen=True, kw_only=True)
+class UpgradeFormat(DefinitionStep):
+    kind = "upgrade_format"
+    topic = "format"
+    old: int
+    new: int
+
+    @property
+    def detail(self) -> str:
+        return f"version {self.old} → {self.new}  (cannot be undone; readers must support it)"
+
+
+@stored_keys("old new")
+@dataclass(frozen=True, kw_only=True)
+class CommentTable(DefinitionStep):
+    kind = "comment_table"
+    topic = "comment"
+    old: str | None
+    new: str | None
+
+    @property
+    def detail(self) -> str:
+        return f"{quote(self.old)} → {quote(self.new)}"
+
+
+@stored_keys("key old new")
+@dataclass(frozen=True, kw_only=True)
+class SetProperty(DefinitionStep):
+    kind = "set_property"
+    topic = "property"
+    key: str
+    old: str | None
+    new: str
+
+    @property
+    def detail(self) -> str:
+        return f"{self.key} {'unset' if self.old is None else quote(self.old)} → {quote(self.new)}"
+
+
+@stored_keys("key old")
+@dataclass(frozen=True, kw_only=True)
+class UnsetProperty(DefinitionStep):
+    kind = "unset_property"
+    topic = "property"
+    sign = "-"
+    key: str
+    old: str
+
+    @property
+    def detail(self) -> str:
+        return f"{self.key}  (was {quote(self.old)})"
+
+
+@stored_keys("deletes_more")
+@dataclass(frozen=True, kw_only=True)
+class PolicyStep(DefinitionStep):
+    """Its review is the only one that the deletions of later, scheduled runs get."""
+
+    deletes_more: tuple[str, ...] = field(default=(), compare=False)
+    """The keys under which maintenance will delete what it has kept so far."""
+
+    @property
+    def destructive(self) -> bool:
+        return bool(self.deletes_more)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        warning = f"from now on, maintenance deletes more without asking, because of {listing(self.deletes_more)}"
+        return (warning,) if self.deletes_more else ()
+
+
+@stored_keys("properties columns policy")
+@dataclass(frozen=True, kw_only=True)
+class Adopt(PolicyStep):
+    """Records what we manage: the table on its first apply, or later what is already as the file declares it."""
+
+    kind = "adopt"
+    topic = "adopt"
+    sign = "+"
+    properties: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    """Those that have come back after a drop, and are declared now."""
+    policy: Policy | None = None
+    """None if the table itself is adopted already."""
+
+    @property
+    def detail(self) -> str:
+        if self.policy is None:
+            named = [*(f"property {key}" for key in self.properties), *(f"column {name}" for name in self.columns)]
+            return f"{listing(named)}  (already as declared)"
+        return "this table  (recorded in its properties)"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if self.policy is None:
+            return ()
+        properties = [f"properties: {listing(self.properties)}"] if self.properties else []
+        return (*properties, *_policy_notes(self.policy), *super().notes)
+
+
+@stored_keys("old new")
+@dataclass(frozen=True, kw_only=True)
+class SetPolicy(PolicyStep):
+    kind = "set_policy"
+    topic = "policy"
+    old: Policy
+    new: Policy
+
+    @property
+    def detail(self) -> str:
+        defaults = {"files.min_files": str(FilesPolicy().min_files), "files.rewrite_old_partitions": "false"}
+        old, new = defaults | self.old.settings(), defaults | self.new.settings()
+        changed = [key for key in old | new if old.get(key) != new.get(key)]
+        return "; ".join(f"{key} {old.get(key, 'off')} → {new.get(key, 'off')}" for key in changed) or "adjusted"
+
+
+@stored_keys("changes")
+@dataclass(frozen=True, kw_only=True)
+class UpdateRecord(DefinitionStep):
+    """Bookkeeping that no other step carries: a drop entry or an unset property came or went."""
+
+    kind = "update_record"
+    topic = "record"
+    changes: tuple[str, ...]
+
+    @property
+    def detail(self) -> str:
+        return "; ".join(self.changes)
+
+
+@stored_keys("with_data identity folders files size borrowed resumed by_server metadata_location finishes_compaction")
+@dataclass(frozen=True, kw_only=True)
+class DropTable(Step):
+    kind = "drop_table"
+    topic = "drop"
+    sign = "-"
+    with_data: bool
+    identity: str
+    folders: tuple[str, ...] = ()
+    files: int = field(default=0, compare=False)
+    size: int = field(default=0, compare=False)
+    borrowed: int = field(default=0, compare=False)
+    """Files that the table reaches outside its folders. They stay."""
+    resumed: bool = field(default=False, compare=False)
+    """An earlier apply dropped the entry and was stopped before it had finished."""
+    by_server: bool = field(default=False, compare=False)
+    """The catalog is asked to purge the files."""
+    metadata_location: str | None = field(default=None, compare=False)
+    finishes_compaction: bool = field(default=False, compare=False)
+    """Hive: without that, the files that are kept could hold some rows twice."""
+
+    def is_within(self, reviewed: "DropTable") -> bool:
+        """Whether this drop takes nothing that the reviewed one did not."""
+        if self.identity != reviewed.identity or self.with_data > reviewed.with_data:
+            return False
+        return not self.with_data or all(any(contains(r, each) for r in reviewed.folders) for each in self.folders)
+
+    @property
+    def destructive(self) -> bool:
+        return True
+
+    @property
+    def detail(self) -> str:
+        if not self.with_data:
+            return "from the catalog and keep its data" + ("  (finishing an earlier drop)" if self.resumed else "")
+        what = "the data that an interrupted drop left" if self.resumed else "its data"
+        return f"and delete {what}: {count(self.files, 'file')}, {show_size(self.size)}. This cannot be undone."
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (
+            *(f"{'from' if self.with_data else 'in'} {folder}" for folder in self.folders),
+            *(["the catalog's server is asked to purge the files"] if self.by_server else []),
+            *([f"first finishes {FinishCompaction().detail}"] if self.finishes_compaction else []),
+        )
+
+
+@stored_keys("identity measured")
+@dataclass(frozen=True, kw_only=True)
+class UnmeasuredDrop(DropTable):
+    identity: str = ""
+    measured: bool = False
+    """Tells readers of the JSON plan that `files` and `size` mean nothing."""
+
+    @property
+    def detail(self) -> str:
+        return "and delete all its data. This cannot be undone." if self.with_data else super().detail

@@ -1,0 +1,116 @@
+"""Blocks a new, empty table or column where the file more likely means one that has data, or had it.
+
+The way out is `start_empty`. It holds the identity of that other table or column, so a line that stays in git does not
+cover a later drop.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from reconciler.core.drop_trace import DropTrace
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block, Hazard
+from reconciler.core.names import ColumnPath, TableName, show_path, show_table
+from reconciler.core.properties import NAME_MAPPING
+from reconciler.core.questions import EarlierDrop, HoldsFiles, PastNames
+from reconciler.core.table import DeclaredTable, LiveTable
+from reconciler.core.types import Field, walk
+
+
+def dropped_table_blocks(declared: DeclaredTable, facts: Facts) -> Iterator[Block]:
+    """For a table that is about to be created."""
+    trace, location = facts[EarlierDrop()], declared.definition.location
+    identity = trace.unfinished.identity if trace.unfinished else trace.dropped
+    if identity is None:
+        return
+    # A Hive table is whatever lies in its folder, so one that is declared over its kept files has its rows back.
+    over_files = declared.format == "hive" and location is not None and facts[HoldsFiles(location)]
+    if identity in declared.start_empty:
+        if over_files:
+            message = (
+                f"start_empty asks for an empty table, but the files in {location} would be its rows. Choose an empty "
+                "folder or, to have those rows back, remove start_empty."
+            )
+            yield Block("location-not-empty", message, declared.source.line_of("start_empty"))
+    elif not over_files or (trace.unfinished and trace.unfinished.with_data):
+        back = {
+            "iceberg": "register the metadata file that the drop printed, and apply again",
+            "hive": "give this table their folder as its `location`",
+        }[declared.format]
+        message = (
+            f"a table of this name was dropped, and declaring it again would create an empty one, not bring its rows "
+            f"back. If its files were kept or you have restored them, {back}. {_start_empty(declared, identity)}"
+        )
+        yield Block("table-was-dropped", message)
+
+
+def lookalike_blocks(declared: DeclaredTable, others: Iterable[LiveTable]) -> Iterator[Block]:
+    """For a table that is about to be created. `others` are the live tables that its file may have meant."""
+    for other in (each for each in others if each.identity not in declared.start_empty):
+        name, way_out = show_table(other.name), _start_empty(declared, other.identity)
+        if other.format != declared.format:
+            message = (
+                f"{name} exists as {'a Hive' if other.format == 'hive' else 'an Iceberg'} table, and formats are never "
+                f"converted, so this would create an empty table beside it. Declare `format: {other.format}`. {way_out}"
+            )
+            yield Block("format-differs", message, declared.source.line_of("format"))
+        else:
+            message = (
+                f"this would create an empty table, but the name may mean {name}, which has no file. To manage that "
+                f"table, write `table: {name}`. To give it this name, add `renamed_from: {name}`. {way_out}"
+            )
+            yield Block("table-has-another-name", message, declared.source.line_of("table"))
+
+
+def renamed_and_dropped_blocks(declared: DeclaredTable, later_name: TableName, trace: DropTrace) -> Iterator[Block]:
+    """For a table that is about to be created. `trace` is that of a name to which an apply renamed its predecessor."""
+    if trace.dropped and trace.dropped not in declared.start_empty:
+        message = (
+            f"the table of this name was renamed to {show_table(later_name)} and then dropped. Declaring it again "
+            f"would create an empty one, not bring its rows back. {_start_empty(declared, trace.dropped)}"
+        )
+        yield Block("table-was-dropped", message)
+
+
+def folder_holds_a_table(folder: str, tables: Sequence[LiveTable]) -> Hazard:
+    """`tables` are those of this catalog that live in the new table's default folder."""
+    if tables:
+        name = show_table(tables[0].name)
+        whose = f"the table {name}. If you mean that table, add `renamed_from: {name}`"
+    else:
+        whose = "a table that this catalog does not have. If you mean that table, check the catalog or register it"
+    return Hazard("folder-holds-a-table", f"the table is created empty, though its usual folder {folder} holds {whose}")
+
+
+def _start_empty(declared: DeclaredTable, identity: str) -> str:
+    value = f"[{', '.join((*declared.start_empty, identity))}]" if declared.start_empty else identity
+    return f"If you do want a new, empty table, add:\n  start_empty: {value}"
+
+
+def dropped_column_blocks(
+    column: Field, path: ColumnPath, parent_id: int, live: LiveTable, facts: Facts
+) -> Iterator[Block]:
+    """For a column that is about to be added. Most engines ignore letter case, so this does too."""
+    if not live.has_rows:
+        return
+    if NAME_MAPPING in live.definition.properties and (parent_id, column.name) in facts[PastNames()]:
+        return  # it is blocked as `name-in-mapping`, from which `start_empty` is no way out
+    wanted = (parent_id, column.name.casefold())
+    former = {
+        id_: name
+        for (parent, name), ids in facts[PastNames()].items()
+        if (parent, name.casefold()) == wanted
+        for id_ in ids
+    }
+    recorded = live.record.former_columns if live.record else ()
+    former |= {each.id: each.name for each in recorded if (each.parent_id, each.name.casefold()) == wanted}
+    # A name mapping may list a name that belongs to no field, which has the id -1 here.
+    dropped = former.keys() - {-1} - {each.id for _, each in walk(live.definition.columns)}
+    if dropped and column.start_empty != max(dropped):
+        old = show_path((*path[:-1], former[max(dropped)]))
+        inline = " (write its struct out with `fields`, if it is spelled inside a type)" if len(path) > 1 else ""
+        message = (
+            f"a column {old} was dropped from this table, and declaring it again would add a column of "
+            "NULLs, not bring its values back. They can still be read from the snapshots before the drop, while those "
+            f"are kept. If you do want a new, empty column, give it{inline}:\n  start_empty: {max(dropped)}"
+        )
+        yield Block("column-was-dropped", message, column.line)

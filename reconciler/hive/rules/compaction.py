@@ -1,0 +1,168 @@
+"""Which files of a Hive table are rewritten, and into how many."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.units import count, some
+from reconciler.hive.rules.damage import FileCheck, folder_damage, table_damage
+from reconciler.hive.rules.expiry import expired
+from reconciler.hive.rules.guards import sharing_findings
+from reconciler.hive.rules.questions import File, Footer, Footers, Listings, OpenRuns, Partition, Partitions
+from reconciler.hive.rules.scope import choose_partitions
+from reconciler.maintenance.compaction.sizing import (
+    expected_files,
+    is_oversized,
+    is_small,
+    share_files,
+    target_size,
+    worth_merging,
+)
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.rows.step import ExpireRows
+from reconciler.maintenance.situation import Situation
+
+QUIET_TIME = timedelta(hours=1)
+"""Declared compaction leaves a partition alone until nothing has been written to it for so long."""
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionRewrite:
+    partition: Partition
+    files: tuple[File, ...]
+    footers: tuple[Footer, ...]
+    files_out: int
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def rows(self) -> int:
+        return sum(footer.rows for footer in self.footers)
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    rewrites: list[PartitionRewrite] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
+    hazards: list[Hazard] = field(default_factory=list)
+
+
+def review(step: Compact, situation: Situation) -> Findings:
+    step = replace(step, target_size=target_size(step.files, situation.live))
+    work = select(step, situation)
+    findings = Findings().add(*work.blocks, *work.hazards)
+    if not work.rewrites:
+        return findings
+    partitioned = bool(situation.live.definition.partition_by)
+    estimated = replace(
+        step,
+        engine="spark",
+        engine_reason="as for every Hive table",
+        predicate=some([each.partition.label for each in work.rewrites]) if partitioned else None,
+        files_in=sum(len(each.files) for each in work.rewrites),
+        files_out=sum(each.files_out for each in work.rewrites),
+        size=sum(each.size for each in work.rewrites),
+        partitions=len(work.rewrites) if partitioned else 0,
+    )
+    message = (
+        "while a partition's files are swapped, queries that read it fail rather than count rows twice: for a moment "
+        "on HDFS, and for seconds on S3. If the run is killed just then, they fail until `reconcile finish` or the "
+        "next apply. A Spark session that has cached the old files' names needs REFRESH TABLE"
+    )
+    return findings.add(estimated, Hazard("queries-may-fail", message))
+
+
+def select(step: Compact, situation: Situation) -> Work:
+    """A partition that a rewrite would damage is refused, and the others go ahead."""
+    live, facts = situation.live, situation.facts
+    refusal = table_damage(situation)
+    if refusal and step.on_demand:
+        return Work(blocks=[_refused("the table", refusal, step)])
+    scope = _scope(step, situation)
+    if isinstance(scope, Block):
+        return Work(blocks=[scope])
+    listings = facts[Listings(tuple(each.location for each in scope))]
+    if facts[OpenRuns()].exist:  # a fenced folder may hold rows twice, so it is looked at once its swap is closed
+        scope = [each for each in scope if not listings[each.location].fence]
+    chosen = {each: _worth_rewriting(listings[each.location].files, step, situation) for each in scope}
+    if refusal and (any(chosen.values()) or any(each.subfolders for each in listings.values())):
+        return Work(blocks=[_refused("the table", refusal, step)])
+
+    refused = {
+        each: reason
+        for each, files in chosen.items()
+        if (files or step.on_demand or listings[each.location].fence)
+        and (reason := folder_damage(each, listings[each.location], live))
+    }
+    chosen = {each: files for each, files in chosen.items() if files and each not in refused}
+    footers = facts[Footers(tuple((each.location, file) for each, files in chosen.items() for file in files))]
+    check, rewrites = FileCheck(live), []
+    for partition, files in chosen.items():
+        found = tuple(footers[partition.location, file] for file in files)
+        if reason := check.damage(list(zip((file.name for file in files), found, strict=True))):
+            refused[partition] = reason
+        else:
+            rewrite = PartitionRewrite(partition, files, found, 1)
+            files_out = min(expected_files(rewrite.size, step.target_size), max(1, rewrite.rows))
+            if step.into is not None or step.all or len(files) > 1 or files_out > 1:  # one huge row cannot be split
+                rewrites.append(replace(rewrite, files_out=files_out))
+
+    blocks = []
+    if refused:
+        first, reason = next(iter(refused.items()))
+        more = f" (and {count(len(refused) - 1, 'other partition')})" if len(refused) > 1 else ""
+        blocks.append(_refused(first.label + more, reason, step))
+    if step.into is not None:
+        shared = blocks[0] if blocks else _share(step.into, rewrites, step.all)
+        if isinstance(shared, Block):
+            return Work(blocks=[shared])
+        rewrites = shared
+    guards = _table_guards(rewrites, situation) if rewrites else Findings()
+    return Work(blocks=blocks + guards.blocked) if guards.blocked else Work(rewrites, blocks, guards.hazards)
+
+
+def _refused(what: str, reason: str, step: Compact) -> Block:
+    way_out = "leave it as it is" if step.on_demand else "declare `files: off`"
+    return Block("rewrite-would-damage", f"{what} is not compacted: {reason}. Fix that, or {way_out}.")
+
+
+def _scope(step: Compact, situation: Situation) -> Sequence[Partition] | Block:
+    partitions: Sequence[Partition] = situation.facts[Partitions()]
+    gone = {each for other in situation.pending if isinstance(other, ExpireRows) for each in expired(other, situation)}
+    partitions = [each for each in partitions if each not in gone and not each.is_expiring]
+    return choose_partitions(step.partition, partitions, situation.live)
+
+
+def _worth_rewriting(files: tuple[File, ...], step: Compact, situation: Situation) -> tuple[File, ...]:
+    busy_since = (situation.now - QUIET_TIME).timestamp() * 1000
+    if not step.on_demand and any(file.modified_ms > busy_since for file in files):
+        return ()
+    if step.all or step.into is not None:
+        return files
+    target = step.target_size
+    small = tuple(file for file in files if is_small(file.size, target))
+    oversized = tuple(file for file in files if is_oversized(file.size, target))
+    if oversized or worth_merging([file.size for file in small], target, step.files.min_files):
+        return small + oversized
+    return ()
+
+
+def _share(into: int, rewrites: list[PartitionRewrite], all_: bool) -> list[PartitionRewrite] | Block:
+    shares = share_files(into, [(each.size, each.rows) for each in rewrites])
+    if isinstance(shares, Block):
+        return shares
+    return [
+        replace(each, files_out=share)
+        for each, share in zip(rewrites, shares, strict=True)
+        if share and (all_ or share != len(each.files))
+    ]
+
+
+def _table_guards(rewrites: list[PartitionRewrite], situation: Situation) -> Findings:
+    if situation.engines.choice == "local":
+        message = "a Hive table is compacted on Spark alone. Leave out `--engine local`."
+        return Findings().add(Block("hive-needs-spark", message))
+    return sharing_findings([each.partition for each in rewrites], situation)

@@ -1,0 +1,192 @@
+"""Which definition changes a Hive table can take: its files are read by name or position, never by id."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.names import ColumnPath, show_name, show_path
+from reconciler.core.questions import HoldsFiles
+from reconciler.core.step import Step
+from reconciler.core.table import DeclaredTable, Definition, LiveTable
+from reconciler.core.types import Field, Primitive, Struct, walk, widens
+from reconciler.core.units import listing
+from reconciler.definition.steps.columns import AddColumn, CommentColumn, DropColumn, MoveColumn, RenameColumn
+from reconciler.definition.steps.table import RenameTable
+from reconciler.hive.rules.questions import TableTraits
+
+HIVE_FORMATS = ("parquet", "orc", "avro", "textfile", "sequencefile", "rcfile")
+SPARK_FORMATS = ("csv", "json")
+
+# The ways out of these do not work on a Hive table, so they are found again here.
+REWORDED = {"undeclared-column", "type-change", "column-reappeared", "ambiguous-rename"}
+_HIVE_TYPES = {"boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "decimal"}
+_HIVE_TYPES |= {"string", "varchar", "char", "binary", "date", "timestamp"}
+_PLAIN = re.compile(r"\w+", re.ASCII)
+
+
+def review_definition(declared: DeclaredTable, live: LiveTable | None, findings: Findings, facts: Facts) -> Findings:
+    result = Findings(hazards=findings.hazards, blocked=[b for b in findings.blocked if b.code not in REWORDED])
+    if live is None or live.name != declared.name:
+        result.add(*_name_blocks(declared))
+    if live is None:
+        return result.add(*findings.steps, *_creation(declared, facts))
+    if not declared.foreign_definition:
+        result.add(*_layout_blocks(declared, live.definition), *_column_blocks(declared, live, findings.steps))
+    for step in findings.steps:
+        if block := _refusal(step, declared, live, facts):
+            result.add(block)
+        else:
+            result.add(replace(step, last=True) if isinstance(step, AddColumn) else step)
+    # Iceberg's way out of a clash between hints is to keep one, which would only be blocked in turn.
+    if not result.blocked:
+        result.add(*findings.blocked)
+    return result
+
+
+def is_spark_only(table: Definition) -> bool:
+    """Whether it is stored as Spark's `USING` stores a table, and not as Hive's `STORED AS`."""
+    return table.stored_as in SPARK_FORMATS or bool(beyond_hive(table.columns))
+
+
+def beyond_hive(columns: tuple[Field, ...]) -> str | None:
+    """What Spark alone could read of these columns, if anything."""
+    for path, column in walk(columns):
+        if isinstance(column.type, Primitive) and column.type.family not in _HIVE_TYPES:
+            return f"the type {column.type} of {show_path(path)}"
+        if "," in column.name or (len(path) > 1 and not _PLAIN.fullmatch(column.name)):
+            return f"the name {show_path(path)}"
+    return None
+
+
+def _name_blocks(declared: DeclaredTable) -> Iterator[Block]:
+    if not all(_PLAIN.fullmatch(part) and len(part) <= 128 for part in declared.name):
+        message = "a metastore's names hold up to 128 letters, digits and underscores. Choose such a name."
+        yield Block("hive-cannot-store", message, declared.source.line_of("table"))
+
+
+def _creation(declared: DeclaredTable, facts: Facts) -> Iterator[Block | Hazard]:
+    table = declared.definition
+    if table.stored_as not in HIVE_FORMATS + SPARK_FORMATS:
+        message = f"a table cannot be created as {table.stored_as}. Use one of {listing(HIVE_FORMATS + SPARK_FORMATS)}."
+        yield Block("hive-cannot-store", message, declared.source.line_of("stored_as"))
+    elif what := beyond_hive(table.columns):
+        if table.stored_as in ("parquet", "orc", *SPARK_FORMATS):
+            yield Hazard("spark-only-table", f"Hive has no word for {what}, so only Spark will read this table")
+        else:
+            message = f"a {table.stored_as} table cannot hold {what}. Change that, or use `stored_as: parquet`."
+            yield Block("hive-cannot-store", message, declared.source.line_of("columns"))
+    if table.location and facts[HoldsFiles(table.location)]:
+        line = declared.source.line_of("location")
+        if not table.external:
+            message = (
+                f"{table.location} already holds files, which a managed table would take with it when it is dropped. "
+                "Choose an empty folder, or declare `external: true` if they are this table's."
+            )
+            yield Block("location-not-empty", message, line)
+        else:
+            when = " once MSCK REPAIR TABLE has found its partitions" if table.partition_by else ""
+            yield Hazard("existing-files", f"{table.location} holds files, which will be this table's rows{when}", line)
+
+
+def _layout_blocks(declared: DeclaredTable, old: Definition) -> Iterator[Block]:
+    new = declared.definition
+    if old.stored_as and new.stored_as != old.stored_as:
+        message = (
+            f"the table is stored as {old.stored_as}, and its files cannot be read as {new.stored_as}. "
+            f"Declare `stored_as: {old.stored_as}`, or copy the rows into a new table."
+        )
+        yield Block("format-differs", message, declared.source.line_of("stored_as"))
+    if old.external is not None and new.external != old.external:
+        message = (
+            f"the table is {'external' if old.external else 'managed'}, which decides what any engine's DROP does to "
+            f"its files. Declare `external: {str(old.external).lower()}`, or leave it out."
+        )
+        yield Block("external-differs", message, declared.source.line_of("external"))
+    before, after = ([each.expression for each in table.partition_by] for table in (old, new))
+    if before != after:
+        way_out = f"Declare `partition_by: [{', '.join(before)}]`"
+        yield _needs_iceberg(
+            f"change its partitioning to {listing(after)}", way_out, declared.source.line_of("partition_by")
+        )
+
+
+def _needs_iceberg(change: str, way_out: str, line: int) -> Block:
+    message = (
+        f"a Hive table cannot {change}: its files would be misread. An Iceberg table can. {way_out}, or copy the rows "
+        "into a new table."
+    )
+    return Block("needs-iceberg", message, line)
+
+
+def _column_blocks(declared: DeclaredTable, live: LiveTable, steps: list[Step]) -> Iterator[Block]:
+    wanted = dict(walk(declared.definition.columns))
+    leaving = {step.old_path for step in steps if isinstance(step, RenameColumn)}
+    leaving |= {step.path for step in steps if isinstance(step, DropColumn)}
+    for path, old in walk(live.definition.columns):
+        new, parent = wanted.get(path), wanted.get(path[:-1])
+        if new is None:
+            in_view = len(path) == 1 or (parent is not None and isinstance(parent.type, Struct))
+            if in_view and path not in leaving and not declared.keep_extra_columns:
+                yield _undeclared(path, old, declared.source.line_of("columns"))
+        elif _retyped(old, new, tolerant=declared.keep_extra_columns):
+            message = (
+                f"{show_path(path)} is {old.type} and cannot become {new.type}: a Hive table's files would be misread. "
+                f"An Iceberg table can widen a type. Declare it as {old.type}, or add a new column and copy the values."
+            )
+            yield Block("type-change", message, new.line)
+
+
+def _retyped(old: Field, new: Field, *, tolerant: bool) -> bool:
+    if isinstance(old.type, Primitive) and isinstance(new.type, Primitive):
+        return old.type != new.type and not (tolerant and widens(new.type, old.type))
+    return type(old.type) is not type(new.type)
+
+
+def _undeclared(path: ColumnPath, column: Field, line: int) -> Block:
+    message = (
+        f"{show_path(path)} is in the table and not in the file. A Hive table cannot drop or rename a column; an "
+        f"Iceberg table can. Declare {show_name(column.name)} as {column.type}, or set:\n  extra_columns: keep"
+    )
+    return Block("undeclared-column", message, line)
+
+
+def _refusal(step: Step, declared: DeclaredTable, live: LiveTable, facts: Facts) -> Block | None:
+    line = declared.source.line_of("columns")
+    match step:
+        case RenameColumn():
+            change = f"rename {show_path(step.old_path)} to {show_name(step.path[-1])}"
+            return _needs_iceberg(change, "Keep the old name", line)
+        case DropColumn():
+            way_out = "Declare it, take it out of dropped_columns"
+            return _needs_iceberg(f"drop {show_path(step.path)}", way_out, declared.source.line_of("dropped_columns"))
+        case MoveColumn():
+            return _needs_iceberg(f"move {show_path(step.path)}", "Keep the columns in their live order", line)
+        case RenameTable() if not live.definition.external:
+            message = (
+                "renaming a managed Hive table moves its files from under running queries. An Iceberg table can be "
+                "renamed. Keep the old name."
+            )
+            return Block("needs-iceberg", message, declared.source.line_of("renamed_from"))
+        case AddColumn() | CommentColumn() if source := facts[TableTraits()].schema_elsewhere:
+            message = f"the table takes its columns from {source}, so {show_path(step.path)} has to be changed there."
+            return Block("hive-cannot-store", message, line)
+        case AddColumn():
+            return _addition_block(step, declared, live, facts)
+    return None
+
+
+def _addition_block(step: AddColumn, declared: DeclaredTable, live: LiveTable, facts: Facts) -> Block | None:
+    name, line = show_path(step.path), step.column.line
+    if len(step.path) > 1:
+        return _needs_iceberg(f"add the nested field {name}", "Add a top-level column instead", line)
+    partitioning = {each.source[0] for each in live.definition.partition_by}
+    stored = {column.name for column in live.definition.columns} - partitioning
+    names = [column.name for column in declared.definition.columns]
+    if follower := next((each for each in names[names.index(step.column.name) :] if each in stored), None):
+        return _needs_iceberg(f"add {name} before {show_name(follower)}", "Declare it after the other columns", line)
+    if (what := beyond_hive((step.column,))) and not facts[TableTraits()].spark_only:
+        message = f"Hive has no word for {what}, and could no longer read the table. Change that, or use Iceberg."
+        return Block("hive-cannot-store", message, line)
+    return None

@@ -1,0 +1,75 @@
+"""Row retention, which on a Hive table drops whole partitions."""
+
+from dataclasses import replace
+
+from reconciler.core import locations
+from reconciler.core.findings import Block, Findings
+from reconciler.core.table import LiveTable
+from reconciler.core.time_format import check_time_format, is_before
+from reconciler.core.types import Primitive
+from reconciler.core.units import count, show_size, some
+from reconciler.hive.rules.guards import sharing_findings, why_files_are_untracked
+from reconciler.hive.rules.questions import FolderSizes, Partition, Partitions
+from reconciler.maintenance.rows.rule import cutoff_time, is_mass_expiry, mass_expiry, request, unfit_column
+from reconciler.maintenance.rows.step import ExpireRows
+from reconciler.maintenance.situation import Situation
+from reconciler.ownership.folders import outside_partitions_blocks
+
+
+def review(step: ExpireRows, situation: Situation) -> Findings:
+    live, facts, policy = situation.live, situation.facts, situation.policy
+    step = replace(step, cutoff=min(step.cutoff, cutoff_time(step.keep, situation.now)))
+    if reason := _why_unfit(step, live):
+        return Findings().add(unfit_column(step, reason))
+    if reason := why_files_are_untracked(situation):
+        message = f"no partition of this table is dropped: {reason}. Mend that, or remove retention.rows."
+        return Findings().add(Block("hive-cannot-expire", message))
+    if not (doomed := expired(step, situation)):
+        return Findings()
+
+    outside = [each.home for each in doomed if not locations.contains(live.definition.location or "", each.home)]
+    if blocks := outside_partitions_blocks("expired partitions", outside, policy.allow):
+        return Findings().add(*blocks)
+    if (sharing := sharing_findings(doomed, situation)).blocked:
+        return sharing
+
+    guarded = "mass-expiry" not in policy.allow
+    weights = facts[FolderSizes(tuple(each.home for each in (facts[Partitions()] if guarded else doomed)))]
+    files, size = (sum(weights[each.home][part] for each in doomed) for part in (0, 1))
+    total = sum(size for _, size in weights.values())
+    if guarded and is_mass_expiry(size, total):
+        return Findings().add(mass_expiry(step, policy, f"{show_size(size)} of {show_size(total)}"))
+    note = f"drops {count(len(doomed), 'partition')} for good: {some([each.label for each in doomed])}"
+    return sharing.add(replace(step, files=files, size=size, erased=note))
+
+
+def expired(step: ExpireRows, situation: Situation) -> list[Partition]:
+    position = _sources(situation.live).index(step.column[0].lower())
+    format_ = step.format or "yyyy-MM-dd"
+    return [each for each in situation.facts[Partitions()] if is_before(each.values[position], format_, step.cutoff)]
+
+
+def expired_now(situation: Situation) -> list[Partition]:
+    """The partitions that the table's policy expires today."""
+    step = request(situation.policy, situation.now)
+    return expired(step, situation) if step and not _why_unfit(step, situation.live) else []
+
+
+def _sources(live: LiveTable) -> list[str]:
+    return [each.source[0].lower() for each in live.definition.partition_by]
+
+
+def _why_unfit(step: ExpireRows, live: LiveTable) -> str | None:
+    name = step.column[0].lower()
+    if len(step.column) > 1 or name not in _sources(live):
+        return "a Hive table loses whole partitions only, and it is no partition column (Iceberg needs none)"
+    type_ = next(column.type for column in live.definition.columns if column.name.lower() == name)
+    if not isinstance(type_, Primitive) or type_.family.startswith("timestamp"):
+        return f"it is a {type_}, and a partition's name does not say in which time zone; use a date"
+    if step.format is None:
+        return None if type_.name == "date" else f"it is a {type_}, and needs a `format` such as yyyy-MM-dd"
+    try:
+        check_time_format(step.format, type_)
+    except ValueError as error:
+        return str(error)
+    return None

@@ -1,0 +1,52 @@
+"""Proof that the files in some partitions' folders are those partitions' alone."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from reconciler.core import locations
+from reconciler.core.findings import Block, Findings
+from reconciler.core.questions import RealFolders
+from reconciler.core.units import some
+from reconciler.hive.rules.questions import FileLogs, Partition, Partitions, TableTraits
+from reconciler.maintenance.situation import Situation
+from reconciler.ownership.guard import may_empty_folders
+
+
+def why_files_are_untracked(situation: Situation) -> str | None:
+    """Why the metastore's partitions and their folders are not the whole truth about the table's files."""
+    traits = situation.facts[TableTraits()]
+    if traits.transactional:
+        return "it is transactional, so only Hive knows which of its files count"
+    if traits.untracked_partitions:
+        return "the metastore does not know its partitions (MSCK REPAIR TABLE in Spark tells it)"
+    if logs := situation.facts[FileLogs()]:
+        return f"another tool keeps a list of its files in {logs[0]}"
+    return None
+
+
+def sharing_findings(chosen: Sequence[Partition], situation: Situation) -> Findings:
+    """`chosen` may hold partitions whose entry a killed row expiry has dropped already."""
+    everyone = {*chosen, *situation.facts[Partitions()]}
+    homes = tuple(sorted(home for _, home in {(each.values, each.home) for each in everyone}))
+    real = dict(zip(homes, situation.facts[RealFolders(homes)], strict=True))
+    occupied = Counter(real[home] for home in homes)
+    above = {parent for folder in occupied for parent in _parents(folder)}
+    shared = [
+        each.label
+        for each in chosen
+        if occupied[folder := real[each.home]] > 1 or folder in above or any(map(occupied.get, _parents(folder)))
+    ]
+    if shared:
+        message = (
+            f"the folders of {some(shared)} overlap other partitions', so no file there is deleted. Give each "
+            "partition a folder of its own."
+        )
+        return Findings().add(Block("shared-location", message))
+    live = situation.live
+    folders = locations.outermost([live.definition.location or "", *(each.home for each in chosen)])
+    return may_empty_folders(live, folders, situation.policy, situation.facts)
+
+
+def _parents(folder: str) -> Iterator[str]:
+    while folder := folder.rpartition("/")[0]:
+        yield folder

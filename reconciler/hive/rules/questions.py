@@ -1,0 +1,143 @@
+"""What the rules ask about a Hive table."""
+
+from dataclasses import dataclass
+
+from reconciler.core.facts import Question
+from reconciler.core.names import ColumnPath
+
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+EXPIRED = "/_reconcile-expired/empty"
+"""The empty subfolder that the first release pointed a partition at while it deleted its files."""
+FENCE_NAME = "zz-compaction-in-progress-"
+"""In the name of the file that fails a partition's queries during a swap."""
+
+Marks = tuple[tuple[str, str], ...]
+"""Some keys of a Parquet footer, with their values."""
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    spark_only: bool = False
+    """Its columns are known to Spark alone: the metastore lists a dummy."""
+    schema_elsewhere: str | None = None
+    """What defines its columns, if the metastore does not."""
+    bucketed: bool = False
+    skewed: bool = False
+    transactional: bool = False
+    untracked_partitions: bool = False
+    """Spark finds its partitions by listing folders, and the metastore does not know them."""
+    encrypted: bool = False
+
+
+@dataclass(frozen=True)
+class TableTraits(Question[Traits]):
+    """How the table is stored, beyond its definition."""
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    values: tuple[str, ...]
+    """As the metastore holds them: not escaped, and `NULL_PARTITION` for NULL."""
+    label: str
+    home: str
+    location: str
+    """Where readers are sent: `home`, unless the first release left it staged or expiring."""
+    stored_as: str
+
+    @property
+    def is_expiring(self) -> bool:
+        return self.location == self.home + EXPIRED
+
+    @property
+    def is_away(self) -> bool:
+        """Whether the first release left it pointing at a staged folder."""
+        return self.location != self.home and not self.is_expiring
+
+
+@dataclass(frozen=True)
+class Partitions(Question[tuple[Partition, ...]]):
+    """An unpartitioned table has one, with no values."""
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """Two are equal only if nobody has replaced the file in between."""
+
+    name: str
+    size: int
+    modified_ms: int
+    etag: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    files: tuple[File, ...] = ()
+    subfolders: tuple[str, ...] = ()
+
+    @property
+    def fence(self) -> str | None:
+        return next((file.name for file in self.files if FENCE_NAME in file.name), None)
+
+
+@dataclass(frozen=True)
+class Listings(Question[dict[str, Listing]]):
+    """What readers see directly in each folder."""
+
+    folders: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FolderSizes(Question[dict[str, tuple[int, int]]]):
+    """The files and bytes that readers may see in each folder, at any depth."""
+
+    folders: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Footer:
+    rows: int = 0
+    columns: tuple[tuple[ColumnPath, str], ...] = ()
+    """Every field, with Spark SQL's name for its type, or `struct`, `list` or `map`."""
+    codec: str | None = None
+    timestamps: frozenset[str] = frozenset()
+    """Their Parquet encodings, by Spark's names."""
+    legacy: bool = False
+    """Its decimals or lists are laid out as Hive writes them."""
+    calendar: Marks | None = None
+    """None if it holds no value so old that the calendar matters."""
+    zone: Marks | None = None
+    """None if it holds no timestamps."""
+    flaw: str | None = None
+    """Why it cannot be rewritten, whatever the table's columns."""
+
+
+@dataclass(frozen=True)
+class Footers(Question[dict[tuple[str, File], Footer]]):
+    files: tuple[tuple[str, File], ...]
+    """Each with its folder."""
+
+
+@dataclass(frozen=True)
+class FileLogs(Question[tuple[str, ...]]):
+    """The folders in which another tool keeps its own list of the table's files."""
+
+
+@dataclass(frozen=True)
+class Leftovers(Question[bool]):
+    """Whether the first release's flag is set, or its staged folders hold files for the table or one of `homes`."""
+
+    homes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    exist: bool = False
+    swaps: tuple[str, ...] = ()
+    """The labels of the partitions that have an open swap."""
+    expiries: tuple[Partition, ...] = ()
+    """The partitions that an expiry has dropped, and whose files it has yet to delete."""
+
+
+@dataclass(frozen=True)
+class OpenRuns(Question[Runs]):
+    """The compactions and row expiries that are at work on the table, or were stopped."""

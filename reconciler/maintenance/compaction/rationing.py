@@ -1,0 +1,28 @@
+"""Turns a limit in bytes into one in files, which is all that Spark can be told."""
+
+from bisect import bisect_right
+from itertools import accumulate
+
+from reconciler.core.files import DataFile
+from reconciler.maintenance.compaction.selection import Selection, must_rewrite
+from reconciler.maintenance.compaction.sizing import is_small
+from reconciler.maintenance.compaction.step import Compact
+
+
+def spark_may_rewrite(step: Compact, work: Selection) -> list[DataFile]:
+    """Every file that Spark may pick. It groups files in its own way, so these can be more than `work.files`."""
+    return [
+        file
+        for file in work.scope.files
+        if step.moved_size or is_small(file.size, step.target_size) or must_rewrite(work, step, file)
+    ]
+
+
+def files_within(limit: int, step: Compact, work: Selection) -> tuple[int | None, int]:
+    """How many files fit, or None if all do, and their size. Spark may pick the largest, so those are counted."""
+    candidates = [file.size for file in spark_may_rewrite(step, work)]
+    totals = list(accumulate(sorted(candidates, reverse=True), initial=0))
+    fitting = bisect_right(totals, limit) - 1
+    if fitting == len(candidates):
+        return None, totals[-1]
+    return (fitting, totals[fitting]) if fitting > 1 else (0, 0)

@@ -1,0 +1,163 @@
+"""Picks the files to rewrite. Plan and apply both ask here."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+
+from reconciler.core.files import Content, DataFile, Inventory
+from reconciler.core.findings import Block, Hazard
+from reconciler.core.table import LiveTable
+from reconciler.core.units import count
+from reconciler.maintenance.compaction.deletes import DeleteIndex, dangling
+from reconciler.maintenance.compaction.groups import Group, by_partition
+from reconciler.maintenance.compaction.scope import Scope, find_scope
+from reconciler.maintenance.compaction.sizing import is_oversized, is_small, share_files, worth_merging
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.compaction.wording import why_not_repeated
+
+_HEAVY_SHARE = 0.1
+_MANY_DELETE_FILES = 10
+
+
+@dataclass(slots=True)
+class Selection:
+    scope: Scope
+    groups: list[Group] = field(default_factory=list)
+    """One for each partition with work, and one for all the files that move."""
+    deletes: dict[str, tuple[DataFile, ...]] = field(default_factory=dict)
+    """The delete files of each data file in scope that has any."""
+    burdened: Set[str] = frozenset()
+    """The data files that are rewritten for their deletes alone."""
+    dangling: int = 0
+    """How many delete files apply to nothing."""
+    block: Block | None = None
+    repeated: Set[str] = frozenset()
+    """The data files in scope that are left out because the table lists them more than once."""
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [file for group in self.groups for file in group.files]
+
+    @property
+    def hazards(self) -> list[Hazard]:
+        if not self.repeated:
+            return []
+        skipped = count(len(self.repeated), "file")
+        return [Hazard("files-skipped", f"compaction skips {skipped}. {why_not_repeated(min(self.repeated))}")]
+
+    def delete_files(self, files: Sequence[DataFile]) -> int:
+        if not self.deletes:
+            return 0
+        return len({delete.path for file in files for delete in self.deletes.get(file.path, ())})
+
+
+def unreadable(file: DataFile, deletes: Sequence[DataFile]) -> str | None:
+    """Why the local engine cannot rewrite a file."""
+    if file.format != "PARQUET":
+        return f"{file.format} data"
+    return next((f"{delete.format} deletes" for delete in deletes if delete.format != "PARQUET"), None)
+
+
+def listed_twice(files: Sequence[DataFile]) -> set[str]:
+    """The paths that occur more than once, as when a writer repeats a commit that had landed."""
+    if len({file.path for file in files}) == len(files):
+        return set()
+    return {path for path, times in Counter(file.path for file in files).items() if times > 1}
+
+
+def select(
+    step: Compact,
+    live: LiveTable,
+    inventory: Inventory,
+    *,
+    written: Set[str] = frozenset(),
+    live_rows: Mapping[str, int] | None = None,
+    any_format: bool = False,
+) -> Selection:
+    """The work for `step.engine`.
+
+    `written` holds the files that this run has made: two small ones in a partition are merged, whatever `min_files`
+    says. `live_rows` gives `--into` the rows that deletes leave in each file.
+    """
+    scope = find_scope(step.partition, live, inventory.data)
+    if isinstance(scope, Block):
+        return Selection(Scope(()), block=scope)
+    selection = Selection(scope)
+    if inventory.deletes:
+        index = DeleteIndex(inventory.deletes)
+        selection.deletes = {file.path: found for file in scope.files if (found := index.for_file(file))}
+        # Spark cannot weigh deletes as we do, so once it runs it applies them all.
+        every = step.on_demand or step.engine == "spark"
+        selection.burdened = {
+            file.path
+            for file in scope.files
+            if (found := selection.deletes.get(file.path, ())) and (every or _weigh_on(file, found, index))
+        }
+        selection.dangling = len(dangling(inventory))
+    files = scope.files
+    if repeated := listed_twice(inventory.data):
+        selection.repeated = repeated & _paths(files)
+        files = [file for file in files if file.path not in repeated]
+        if selection.repeated and (step.all or step.into is not None):
+            selection.block = Block("file-not-rewritable", why_not_repeated(min(selection.repeated)))
+            return selection
+    if step.engine == "local" and not any_format:
+        files = [file for file in files if not unreadable(file, selection.deletes.get(file.path, ()))]
+    if step.into is not None:
+        _share(selection, step, step.into, by_partition(files), live_rows or {})
+        return selection
+    moving: list[DataFile] = []
+    for partition in by_partition(files):
+        if step.files.rewrite_old_partitions and partition[0].spec_id != live.spec_id:
+            moving += partition
+        elif group := _group(selection, step, partition, written):
+            selection.groups.append(group)
+    if moving:
+        deletes = selection.delete_files(moving)
+        selection.groups.append(Group(tuple(moving), moves=True, deletes=deletes, needed=_paths(moving)))
+    return selection
+
+
+def _paths(files: Sequence[DataFile]) -> frozenset[str]:
+    return frozenset(file.path for file in files)
+
+
+def _weigh_on(file: DataFile, deletes: Sequence[DataFile], index: DeleteIndex) -> bool:
+    """Whether readers of the file pay noticeably: in files to open, in bytes to read, or in rows to drop or match."""
+    if len(deletes) >= _MANY_DELETE_FILES or sum(delete.size for delete in deletes) >= _HEAVY_SHARE * file.size:
+        return True
+    keys = sum(delete.rows for delete in deletes if delete.content == Content.EQUALITY_DELETES)
+    return keys + index.deleted_positions(file) >= _HEAVY_SHARE * file.rows
+
+
+def must_rewrite(selection: Selection, step: Compact, file: DataFile) -> bool:
+    return step.all or file.path in selection.burdened or (is_oversized(file.size, step.target_size) and file.rows > 1)
+
+
+def _group(selection: Selection, step: Compact, files: tuple[DataFile, ...], written: Set[str]) -> Group | None:
+    target = step.target_size
+    needed = _paths([file for file in files if must_rewrite(selection, step, file)])
+    chosen = tuple(file for file in files if is_small(file.size, target) or file.path in needed)
+    enough = 2 if written and sum(file.path in written for file in chosen) > 1 else step.files.min_files
+    if needed or worth_merging([file.size for file in chosen], target, enough):
+        return Group(chosen, deletes=selection.delete_files(chosen), needed=needed, repeatable=step.all)
+    return None
+
+
+def _share(
+    selection: Selection, step: Compact, into: int, partitions: list[tuple[DataFile, ...]], live_rows: Mapping[str, int]
+) -> None:
+    rows = [[live_rows.get(file.path, file.rows) for file in files] for files in partitions]
+    sizes = [
+        sum(file.size * left // max(file.rows, 1) for file, left in zip(files, counts, strict=True))
+        for files, counts in zip(partitions, rows, strict=True)
+    ]
+    shares = share_files(into, list(zip(sizes, map(sum, rows), strict=True)))
+    if isinstance(shares, Block):
+        selection.block = shares
+        return
+    for files, counts, share in zip(partitions, rows, shares, strict=True):
+        deletes = selection.delete_files(files)
+        already_so = len(files) == share and max(counts) <= 1.05 * min(counts) + 1 and min(counts) > 0
+        if step.all or deletes or not already_so:
+            selection.groups.append(Group(files, into=share, deletes=deletes, needed=_paths(files)))

@@ -1,0 +1,63 @@
+"""When the bytes of deleted rows and dropped columns are really gone."""
+
+from datetime import timedelta
+
+from reconciler.core.findings import compact_command
+from reconciler.core.policy import MIN_SNAPSHOTS_PROPERTY
+from reconciler.core.properties import number_property
+from reconciler.core.time_format import EPOCH
+from reconciler.core.units import count, show_duration, some
+from reconciler.maintenance.markers import MARKER_LIFETIME
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.timeline import (
+    FOR_EVER,
+    MAIN,
+    MAX_REF_AGE_PROPERTY,
+    Ref,
+    SnapshotTimeline,
+    Timeline,
+    millis,
+)
+
+
+def when_erased(situation: Situation, rewritten: bool) -> str:
+    """`rewritten` says that the step itself takes the files out of the current snapshot."""
+    if rewritten:
+        return _after_rewrite(situation)
+    stay = f"the values stay in the data files until those are rewritten, as by `{compact_all(situation)}`"
+    return f"{stay}; then {_after_rewrite(situation)}"
+
+
+def compact_all(situation: Situation) -> str:
+    return compact_command(situation.live.name, "--all")
+
+
+def _after_rewrite(situation: Situation) -> str:
+    live, policy = situation.live, situation.policy
+    if not live.gc_enabled:
+        return "gc.enabled=false holds the bytes for ever"
+    if policy.snapshots is None:
+        return "old snapshots hold the bytes for ever, unless you set retention.snapshots"
+
+    timeline, properties = situation.facts[SnapshotTimeline()], live.definition.properties
+    main = timeline.main or Ref(MAIN, 0)
+    age = min(main.max_snapshot_age or millis(policy.snapshots), FOR_EVER)
+    sentence = f"old snapshots hold the bytes for {show_duration(timedelta(milliseconds=age))}"
+    least = main.min_snapshots or policy.min_snapshots or number_property(properties, MIN_SNAPSHOTS_PROPERTY) or 1
+    if least > 1:
+        sentence += f" and for {count(least - 1, 'more commit')} (min_snapshots)"
+    sentence += ", and the first apply after that deletes them"
+    default_age = number_property(properties, MAX_REF_AGE_PROPERTY)
+    holders = [_hold(ref, timeline, default_age) for ref in timeline.refs if ref.name != MAIN]
+    if live.has_row_lineage:
+        streams = timeline.streams(millis(situation.now))
+        holders += dict.fromkeys(f"{each} until it commits again, or {each.day(MARKER_LIFETIME)}" for each in streams)
+    holders += [each.name for each in timeline.waiting(millis(situation.now)) if not each.name.startswith("branch")]
+    return f"{sentence}, except those held by {some(holders)}" if holders else sentence
+
+
+def _hold(ref: Ref, timeline: Timeline, default_age: int | None) -> str:
+    age = ref.max_ref_age or default_age
+    if age is None or age >= FOR_EVER or ref.head not in timeline.snapshots:
+        return f"{ref} for ever"
+    return f"{ref} until {EPOCH + timedelta(milliseconds=timeline.snapshots[ref.head].time + age):%Y-%m-%d}"

@@ -1,0 +1,126 @@
+"""When a table gets a step that removes orphan files, and what stops it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from heapq import nlargest
+from typing import Any
+
+from reconciler.core.facts import Question
+from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.policy import Policy
+from reconciler.core.properties import number_property
+from reconciler.core.step import MaintenanceStep
+from reconciler.core.units import count, show_duration, some
+from reconciler.maintenance.retention import RetentionStep, gc_disabled, show_time, unreadable_metadata
+from reconciler.maintenance.situation import Situation
+from reconciler.ownership.guard import Verdict, may_delete_orphans
+from reconciler.stored.keys import stored_keys
+
+
+@stored_keys("location examples")
+@dataclass(frozen=True, kw_only=True)
+class RemoveOrphans(RetentionStep):
+    kind = "remove_orphans"
+    topic = "orphans"
+
+    location: str = field(default="", compare=False)
+    examples: tuple[str, ...] = field(default=(), compare=False)
+    """A few of the files, relative to the table's location."""
+
+    @property
+    def detail(self) -> str:
+        amount = self.amount if self.files else "the metadata files that the steps above push out of the log"
+        return f"written before {show_time(self.cutoff)}: {amount}  (keep {show_duration(self.keep)})"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (f"such as {', '.join(self.examples)}",) if self.examples else ()
+
+
+_LOG_LENGTH_PROPERTY = "write.metadata.previous-versions-max"
+_COMMITS_PER_STEP = 20
+"""A generous guess. If it is too low, the next plan finds the metadata files that this one did not foresee."""
+
+
+@dataclass(frozen=True, slots=True)
+class Orphans:
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """By location."""
+    spared: Mapping[str, int] = field(default_factory=dict)
+    """How many old, unreferenced files stay for each reason, such as a stopped stream that may yet commit them."""
+    unlisted: tuple[str, ...] = ()
+    """Files of the current snapshot that the listing should hold, and does not."""
+    misspelled: tuple[str, str] | None = None
+    """A file as it is listed, and what may be the same file as the metadata spells it."""
+    unreadable: str | None = None
+    log_length: int = 0
+    oldest_logged_is_old: bool = False
+    """The metadata file that will next leave the table's log will be an orphan at once."""
+    handle: Any = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class OrphansBefore(Question[Orphans]):
+    cutoff: datetime
+    keep: timedelta
+
+
+def request(policy: Policy, now: datetime) -> RemoveOrphans | None:
+    if policy.orphan_files is None:
+        return None
+    return RemoveOrphans(keep=policy.orphan_files, cutoff=now - policy.orphan_files)
+
+
+def review(step: RemoveOrphans, situation: Situation) -> Findings:
+    cutoff = min(step.cutoff, situation.now - step.keep)
+    step = replace(step, cutoff=cutoff, location=situation.live.definition.location or "")
+    found = situation.facts[OrphansBefore(step.cutoff, step.keep)]
+    if blocks := _blocks(found, situation):
+        return Findings().add(*blocks)
+    findings = Findings()
+    for reason, files in found.spared.items():
+        findings.add(Hazard("files-spared", f"{count(files, 'unreferenced file')} will stay: {reason}"))
+    will_roll = _log_will_roll(found, situation)
+    if not (found.sizes or will_roll):
+        return findings
+    verdict = ownership_verdict(step, situation)
+    sizes = {location: size for location, size in found.sizes.items() if not verdict.user_of(location)}
+    if findings.extend(verdict.findings).blocked or not (sizes or will_roll):
+        return findings
+    largest = nlargest(2, sizes, key=lambda location: (sizes[location], location))
+    examples = tuple(location[len(step.location.rstrip("/")) + 1 :] for location in largest)
+    return findings.add(replace(step, files=len(sizes), size=sum(sizes.values()), examples=examples))
+
+
+def ownership_verdict(step: RemoveOrphans, situation: Situation) -> Verdict:
+    found = situation.facts[OrphansBefore(step.cutoff, step.keep)]
+    return may_delete_orphans(situation.live, found.sizes, situation.policy, situation.facts)
+
+
+def _log_will_roll(found: Orphans, situation: Situation) -> bool:
+    if not (situation.pending and found.oldest_logged_is_old and situation.live.gc_enabled):
+        return False
+    commits = 1 + _COMMITS_PER_STEP * sum(isinstance(step, MaintenanceStep) for step in situation.pending)
+    longest = number_property(situation.live.definition.properties, _LOG_LENGTH_PROPERTY)
+    return found.log_length + commits > (100 if longest is None else max(longest, 1))
+
+
+def _blocks(found: Orphans, situation: Situation) -> list[Block]:
+    live = situation.live
+    if found.unreadable:
+        return [unreadable_metadata(found.unreadable)]
+    if found.misspelled:
+        listed, named = found.misspelled
+        message = (
+            f"{listed} looks like an orphan, but may be the file that the metadata calls {named}. Spell the table's "
+            "location as its files do or, if the first is only a copy, delete it by hand."
+        )
+        return [Block("path-mismatch", message)]
+    if found.unlisted:
+        message = (
+            f"the current snapshot needs {some(list(found.unlisted), 2)}, which the listing does not hold, so the "
+            "listing cannot be trusted. Restore what is missing, or check the permission to list."
+        )
+        return [Block("listing-incomplete", message)]
+    return [gc_disabled("retention.orphan_files")] if found.sizes and not live.gc_enabled else []

@@ -1,0 +1,46 @@
+"""What the tasks under `retention:` share: the base of their steps, and their common blocks."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from reconciler.core.findings import Block
+from reconciler.core.step import MaintenanceStep
+from reconciler.core.units import count, show_size
+from reconciler.stored.keys import stored_keys
+
+
+def show_time(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC".replace(" 00:00", "")
+
+
+@stored_keys("keep cutoff files size")
+@dataclass(frozen=True, kw_only=True)
+class RetentionStep(MaintenanceStep):
+    sign = "-"
+
+    keep: timedelta
+    cutoff: datetime
+    """In UTC. It stays as reviewed, however much later the plan is applied."""
+    files: int = field(default=0, compare=False)
+    size: int = field(default=0, compare=False)
+    """Of the files that go whole."""
+
+    @property
+    def destructive(self) -> bool:
+        return True
+
+    @property
+    def amount(self) -> str:
+        return f"{count(self.files, 'file')}, {show_size(self.size)}"
+
+
+def gc_disabled(key: str) -> Block:
+    return Block(
+        "gc-disabled",
+        f"gc.enabled is false, which says that other tables may use this one's files, so {key} deletes nothing. "
+        f"Set `{key.rpartition('.')[2]}: off` or, if the files are this table's alone, set gc.enabled to true.",
+    )
+
+
+def unreadable_metadata(reason: str) -> Block:
+    return Block("metadata-unreadable", f"there is no telling which files are still needed, so none goes: {reason}")

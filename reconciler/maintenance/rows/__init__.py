@@ -1,0 +1,1 @@
+"""Row expiry: deletes the rows that are older than `retention.rows` allows."""

@@ -1,0 +1,137 @@
+"""When a table gets a step that expires rows, and what stops it."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from reconciler.core.facts import Question
+from reconciler.core.files import DataFile, Inventory
+from reconciler.core.findings import Block, Findings, waiver
+from reconciler.core.names import show_path
+from reconciler.core.policy import Policy
+from reconciler.core.table import LiveTable
+from reconciler.core.time_format import TIME_TYPES, check_time_format
+from reconciler.core.types import Primitive, Struct, resolve, walk
+from reconciler.core.units import count, show_duration
+from reconciler.maintenance.erasure import compact_all, when_erased
+from reconciler.maintenance.rows.proof import Cutoff
+from reconciler.maintenance.rows.step import ExpireRows, show_share
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.unpublished import protect_unpublished
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    inventory: Inventory
+    rows: int = 0
+    total_rows: int = 0
+    """Deletes are left out as far as it takes to tell whether `rows` is more than half."""
+    dropped: tuple[DataFile, ...] = ()
+    """Every row of these has expired."""
+    rewritten: tuple[DataFile, ...] = ()
+    unreadable: tuple[str, ...] = ()
+    """For each file that may hold expired rows and cannot be read, why."""
+    borrowed: int = 0
+    """How many of the dropped and rewritten files lie outside the table's folders."""
+    refused: tuple[str, ...] = ()
+    """For each file that holds expired rows and that a rewrite would damage, a sentence that names it and says why."""
+
+
+@dataclass(frozen=True)
+class ExpiredRows(Question[Census]):
+    cutoff: Cutoff
+
+
+def cutoff_time(keep: timedelta, now: datetime) -> datetime:
+    """Rounded down, so that the plan after an apply is empty and a daily run rewrites no file twice."""
+    hour = (now.astimezone(UTC) - keep).replace(minute=0, second=0, microsecond=0)
+    return hour if keep < timedelta(days=2) else hour.replace(hour=0)
+
+
+def request(policy: Policy, now: datetime) -> ExpireRows | None:
+    if not (rows := policy.rows):
+        return None
+    return ExpireRows(column=rows.column, keep=rows.keep, format=rows.format, cutoff=cutoff_time(rows.keep, now))
+
+
+def cutoff_of(step: ExpireRows, live: LiveTable) -> Cutoff:
+    """`ValueError` if the table has no column that the step can go by."""
+    found = resolve(live.definition.columns, step.column)
+    if found is None:
+        raise ValueError("the table has no such column")
+    path, column = found
+    line = [each for at, each in walk(live.definition.columns) if path[: len(at)] == at]
+    if not isinstance(column.type, Primitive) or not all(isinstance(each.type, Struct) for each in line[:-1]):
+        raise ValueError("it is not a single value in each row")
+    if step.format is not None:
+        check_time_format(step.format, column.type)
+    elif column.type.family not in TIME_TYPES:
+        raise ValueError(f"its type is {column.type}, and no `format` says how it spells time")
+    return Cutoff(column.id, column.type, step.cutoff, step.format, all(each.required for each in line))
+
+
+def review(step: ExpireRows, situation: Situation) -> Findings:
+    step = replace(step, cutoff=min(step.cutoff, cutoff_time(step.keep, situation.now)))
+    findings = Findings()
+    try:
+        cutoff = cutoff_of(step, situation.live)
+    except ValueError as reason:
+        return findings.add(unfit_column(step, str(reason)))
+    census = situation.facts[ExpiredRows(cutoff)]
+    has_work = bool(census.dropped or census.rewritten)
+    if (has_work or census.unreadable) and situation.live.has_row_lineage:
+        message = (
+            "expiring rows of a format 3 table here would lose its row lineage. Run a DELETE in Spark of the rows "
+            f"with {step.scope}, and remove retention.rows."
+        )
+        return findings.add(Block("format-3-needs-spark", message))
+    if census.unreadable:
+        message = (
+            f"{count(len(census.unreadable), 'file')} may hold rows with {step.scope}, which stay because only "
+            f"Parquet can be read ({', '.join(sorted(set(census.unreadable)))}). Apply the property "
+            f"`write.format.default: parquet`, then run `{compact_all(situation)} --engine spark`."
+        )
+        findings.add(Block("not-parquet", message))
+    if census.refused:
+        message = (
+            f"the rows with {step.scope} stay in {count(len(census.refused), 'file')} that cannot be rewritten "
+            f"safely. {census.refused[0]}"
+        )
+        findings.add(Block("file-not-rewritable", message))
+    if not has_work:
+        return findings
+    if is_mass_expiry(census.rows, census.total_rows) and "mass-expiry" not in situation.policy.allow:
+        share = f"{census.rows:,} of {count(census.total_rows, 'row')} ({show_share(census.rows, census.total_rows)})"
+        return findings.add(mass_expiry(step, situation.policy, share))
+    erased = when_erased(situation, rewritten=True)
+    if census.borrowed:
+        erased += f"; {count(census.borrowed, 'file')} outside the table's folders will never be deleted"
+    findings.add(
+        replace(
+            step,
+            rows=census.rows,
+            total_rows=census.total_rows,
+            files=len(census.dropped),
+            size=sum(file.size for file in census.dropped),
+            rewritten_files=len(census.rewritten),
+            rewritten_size=sum(file.size for file in census.rewritten),
+            erased=erased,
+        )
+    )
+    return protect_unpublished(findings, situation)
+
+
+def unfit_column(step: ExpireRows, reason: str) -> Block:
+    message = f"rows cannot expire by {show_path(step.column)}: {reason}. Change retention.rows, and apply."
+    return Block("retention-column", message)
+
+
+def is_mass_expiry(part: int, whole: int) -> bool:
+    return 2 * part > whole
+
+
+def mass_expiry(step: ExpireRows, policy: Policy, share: str) -> Block:
+    return Block(
+        "mass-expiry",
+        f"keeping {show_duration(step.keep)} would delete {share}: those with {step.scope}. Check `keep` and "
+        f"`format` or, if that is meant, apply:{waiver('mass-expiry', policy.allow)}",
+    )

@@ -1,0 +1,1 @@
+"""Snapshot expiry: removes old snapshots, and deletes the files that only they reach."""

@@ -1,0 +1,207 @@
+"""When a table gets a step that expires snapshots, and what the step will free."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from reconciler.core.facts import Question
+from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.policy import MIN_SNAPSHOTS_PROPERTY, Policy
+from reconciler.core.properties import number_property
+from reconciler.core.questions import CatalogLimits
+from reconciler.core.units import count, show_duration
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.markers import MARKER_LIFETIME
+from reconciler.maintenance.retention import gc_disabled, unreadable_metadata
+from reconciler.maintenance.rows.step import ExpireRows
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.snapshots.expiry import Expiry, ExpiryLimits, first_expired, markers_to_repeat, select
+from reconciler.maintenance.snapshots.step import ExpireSnapshots
+from reconciler.maintenance.timeline import FOR_EVER, MAIN, MAX_REF_AGE_PROPERTY, SnapshotTimeline, Timeline, millis
+from reconciler.maintenance.unpublished import publish_will_fail
+from reconciler.ownership.guard import may_delete_expired
+
+_LONGEST_WRITE = timedelta(days=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Freed:
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Of the files in the table's folders that no kept snapshot reaches, by location."""
+    borrowed: int = 0
+    """Files that nothing kept needs, and that stay because they lie outside the table's folders."""
+    kept_specs: frozenset[int] = frozenset()
+    unreadable: str | None = None
+
+
+@dataclass(frozen=True)
+class FreedBy(Question[Freed]):
+    """What only these snapshots reach."""
+
+    snapshots: frozenset[int]
+
+
+@dataclass(frozen=True, slots=True)
+class SpecTraces:
+    named: frozenset[int] = frozenset()
+    with_files: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class CurrentSpecs(Question[SpecTraces]):
+    """The specs of the current snapshot's manifests."""
+
+
+@dataclass(frozen=True)
+class SpecsReplacedBefore(Question[frozenset[int]]):
+    """The specs that have not been the table's default at any moment since then."""
+
+    time: int
+
+
+def request(policy: Policy, now: datetime) -> ExpireSnapshots | None:
+    if policy.snapshots is None:
+        return None
+    return ExpireSnapshots(keep=policy.snapshots, cutoff=now - policy.snapshots, min_snapshots=policy.min_snapshots)
+
+
+def limits_of(step: ExpireSnapshots, properties: Mapping[str, str]) -> ExpiryLimits:
+    return ExpiryLimits(
+        as_of=millis(step.cutoff + step.keep),
+        max_snapshot_age=millis(step.keep),
+        min_snapshots=step.min_snapshots or number_property(properties, MIN_SNAPSHOTS_PROPERTY) or 1,
+        max_ref_age=number_property(properties, MAX_REF_AGE_PROPERTY),
+    )
+
+
+def review(step: ExpireSnapshots, situation: Situation) -> Findings:
+    findings = _review(step, situation)
+    newest = max((each.time for each in situation.facts[SnapshotTimeline()].snapshots.values()), default=0)
+    if (days := (newest - millis(situation.now)) // millis(timedelta(days=1))) > 0:
+        message = (
+            f"a snapshot is dated {count(days, 'day')} in the future, so it and all later ones will expire that much "
+            "too late. Check the clocks of this machine and of the table's writers."
+        )
+        findings.add(Hazard("clock-skew", message))
+    return findings
+
+
+def _review(step: ExpireSnapshots, situation: Situation) -> Findings:
+    live, facts = situation.live, situation.facts
+    step = ExpireSnapshots(
+        keep=step.keep,
+        cutoff=min(step.cutoff, situation.now - step.keep),
+        min_snapshots=step.min_snapshots,
+        releases_specs=_releases_specs(situation),
+    )
+    timeline, limits = facts[SnapshotTimeline()], limits_of(step, live.definition.properties)
+    rewrites = sum(isinstance(each, ExpireRows | Compact) for each in situation.pending)
+    step, expiry = _after(rewrites, step, timeline, limits, situation)
+    if not expiry and rewrites:
+        # A long rewrite commits many times, and each commit can push a snapshot out of the minimum count.
+        most = min(max([limits.min_snapshots, *(ref.min_snapshots or 1 for ref in timeline.refs)]), 10_000)
+        step, expiry = _after(most, step, timeline, limits, situation)
+    if not expiry:
+        return Findings().add(step) if step.releases_specs else Findings()
+    if not live.gc_enabled:
+        return Findings().add(gc_disabled("retention.snapshots"))
+    if (version := live.definition.format_version or 2) > 2 and version > facts[CatalogLimits()].max_format_version:
+        message = (
+            f"snapshots of a format {version} table can be expired only through a REST catalog. Use Spark's "
+            "expire_snapshots, and set `snapshots: off`."
+        )
+        return Findings().add(Block("format-3-needs-spark", message))
+    freed = facts[FreedBy(expiry.snapshots)]
+    if freed.unreadable:
+        return Findings().add(unreadable_metadata(freed.unreadable))
+    verdict = may_delete_expired(live, freed.sizes, situation.policy, facts)
+    if verdict.findings.blocked:
+        return verdict.findings
+    sizes = [size for location, size in freed.sizes.items() if not verdict.user_of(location)]
+    unused = {spec.id for spec in live.specs} - {live.spec_id, *freed.kept_specs}
+    removed = unused and unused & removable_specs(step, situation)
+    abandoned = [
+        each.name
+        for each in timeline.unpublished()
+        if not expiry.snapshots.isdisjoint(each.snapshots) and each.name not in map(str, expiry.refs)
+    ]
+    return verdict.findings.add(
+        *([publish_will_fail(step.label, abandoned)] if abandoned else ()),
+        replace(
+            step,
+            snapshots=len(expiry.snapshots),
+            total_snapshots=len(timeline.snapshots),
+            refs=tuple(map(str, expiry.refs)),
+            own_ages=tuple(
+                f"{ref.name} keeps {show_duration(timedelta(milliseconds=min(ref.max_snapshot_age, FOR_EVER)))}"
+                for ref in timeline.refs
+                if ref.max_snapshot_age and ref.max_snapshot_age != limits.max_snapshot_age and ref not in expiry.refs
+            ),
+            specs=tuple(str(spec) for spec in live.specs if spec.id in removed),
+            files=len(sizes),
+            size=sum(sizes),
+            borrowed=freed.borrowed,
+        ),
+    )
+
+
+def _after(
+    rewrites: int, step: ExpireSnapshots, timeline: Timeline, limits: ExpiryLimits, situation: Situation
+) -> tuple[ExpireSnapshots, Expiry]:
+    """What goes once the steps before this one have committed that often, and this one its empty snapshot, if any."""
+    later = timeline.after_commits(rewrites + step.releases_specs, millis(situation.now))
+    # We write no snapshot to a format 3 table, so there the snapshots back to each marker stay.
+    repeats = {} if situation.live.has_row_lineage else markers_to_repeat(later, limits)
+    expiry = select(later, limits, repeats)
+    repeated = (
+        f"{each}{'' if branches == (MAIN,) else ' on ' + ' and '.join(branches)} (until {each.day(MARKER_LIFETIME)})"
+        for branches, markers in repeats.items()
+        for each in markers
+    )
+    retired = (
+        f"{marker} (last commit {marker.day()})"
+        for ref in later.branches
+        for gap in [first_expired(later, ref.head, expiry.snapshots)]
+        for depth, marker in later.last_markers(ref.head)
+        if depth >= gap and not marker.is_final and not marker.is_needed(limits.as_of)
+    )
+    step = replace(
+        step,
+        copies_checkpoint=bool(repeats),
+        repeated=tuple(dict.fromkeys(repeated)),
+        retired=tuple(dict.fromkeys(retired)),
+        held_for=tuple(
+            each.name for each in later.waiting(limits.as_of) if expiry.snapshots.isdisjoint(each.snapshots)
+        ),
+    )
+    return step, expiry
+
+
+def removable_specs(step: ExpireSnapshots, situation: Situation) -> frozenset[int]:
+    """The specs that no writer can still be using. A file committed under a removed spec makes the table unreadable.
+
+    A batch job writes with the spec that was the default when it began, and a stream does so until it is restarted.
+    """
+    as_of = millis(step.cutoff + step.keep)
+    if situation.facts[SnapshotTimeline()].streams(as_of):
+        return frozenset()
+    return situation.facts[SpecsReplacedBefore(as_of - millis(max(step.keep, _LONGEST_WRITE)))]
+
+
+def _releases_specs(situation: Situation) -> bool:
+    """A snapshot that removes a spec's last files still names the spec. On an idle table it would do so for ever."""
+    live = situation.live
+    if len(live.specs) < 2 or live.snapshot_id is None or not live.gc_enabled or live.has_row_lineage:
+        return False
+    timeline = situation.facts[SnapshotTimeline()]
+    if any(each.holds_main for each in timeline.unpublished()):
+        return False
+    rewrites = any(isinstance(each, ExpireRows | Compact) for each in situation.pending)
+    if len(timeline.branches_at_main()) > 1 and not rewrites:
+        return False  # the other branch would hold the spec, and could no longer be published
+    traces = situation.facts[CurrentSpecs()]
+    emptying = any(
+        isinstance(each, ExpireRows) or (isinstance(each, Compact) and (each.moved_size or each.delete_files))
+        for each in situation.pending
+    )
+    return bool(traces.named - {live.spec_id} - (frozenset() if emptying else traces.with_files))

@@ -1,0 +1,52 @@
+"""Keeps maintenance from stranding write-audit-publish work.
+
+A branch can be fast-forwarded, and a staged overwrite cherry-picked, only while main has not moved since it began.
+"""
+
+from dataclasses import replace
+
+from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.properties import wap_enabled
+from reconciler.core.units import show_duration, some
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.timeline import MAIN, PUBLISHING_TIME, SnapshotTimeline, millis
+
+
+def protect_unpublished(findings: Findings, situation: Situation) -> Findings:
+    """Put off the step in `findings`, which commits to main, while work awaits publishing, or say what it strands."""
+    if not findings.steps or situation.live.snapshot_id is None:
+        return findings
+    step, timeline, now = findings.steps[0], situation.facts[SnapshotTimeline()], millis(situation.now)
+    if waiting := [each.name for each in timeline.waiting(now) if each.holds_main]:
+        message = (
+            f"the step `{step.label}` is put off, because {some(waiting)} could no longer be published after another "
+            f"commit to main. Publish or remove it, then apply again. Maintenance waits for at most "
+            f"{show_duration(PUBLISHING_TIME)} after the first unpublished commit."
+        )
+        is_routine = isinstance(step, Compact) and not step.on_demand
+        notice = Hazard("awaiting-publish", message) if is_routine else Block("awaiting-publish", message)
+        return replace(findings, steps=[]).add(notice)
+
+    stranded = [each.name for each in timeline.unpublished() if each.needs_main_unchanged]
+    level = [f"branch {name}" for name in timeline.branches_at_main() if name != MAIN]
+    keeps_rows = isinstance(step, Compact) and step.engine == "local"
+    if level and keeps_rows and wap_enabled(situation.live.definition.properties):
+        message = (
+            f"compaction moves {some(level)} along with main, with the same rows, so that the next write to it can "
+            "be published"
+        )
+        findings.add(Hazard("branch-follows-main", message))
+    else:
+        stranded += level
+    if stranded:
+        findings.add(publish_will_fail(step.label, stranded))
+    return findings
+
+
+def publish_will_fail(label: str, names: list[str]) -> Hazard:
+    return Hazard(
+        "publish-will-fail",
+        f"after the step `{label}`, it may no longer be possible to fast-forward main to {some(names)}, or to "
+        "cherry-pick it. Publish anything that you need first, and start the next audit from main's new head.",
+    )

@@ -1,1 +1,0 @@
-"""What a table is. Declared and live state share these types."""

@@ -1,0 +1,62 @@
+"""Keeps one index of the neighbours for a whole run, and shares it among the run's threads."""
+
+import threading
+import time
+from typing import Any
+
+from reconciler.catalogs.catalog import Catalog
+from reconciler.core.project import Project
+from reconciler.core.table import LiveTable
+from reconciler.iceberg.neighbours import NeighbourGone
+from reconciler.neighbours.catalogs import open_sources
+from reconciler.neighbours.index import NeighbourIndex
+from reconciler.ownership.questions import Borrowers, FilesInUse, InWarehouse, NeighbourQuestion, Neighbours
+
+_RETRIES = 4
+_FRESH_SECONDS = 600
+"""A long run, such as one that compacts for hours, surveys the catalogs again before it deletes."""
+
+
+class NeighbourAnswers:
+    def __init__(self, project: Project, own: Catalog | None) -> None:
+        self._sources, self._unreachable = open_sources(project, own)
+        self._index: NeighbourIndex | None = None
+        self._stale_at = 0.0
+        self._lock = threading.Lock()
+
+    def answer(self, live: LiveTable | None, question: NeighbourQuestion[Any]) -> Any:
+        with self._lock:
+            for _ in range(_RETRIES):
+                try:
+                    return self._ask(live, question)
+                except NeighbourGone:  # it may live on under another name
+                    self.forget()
+            return self._ask(live, question)
+
+    def _ask(self, live: LiveTable | None, question: NeighbourQuestion[Any]) -> Any:
+        started, index = time.monotonic(), self._index
+        if index is None or started > self._stale_at:
+            index = self._index = NeighbourIndex(self._sources, self._unreachable)
+            self._stale_at = started + _FRESH_SECONDS
+        try:
+            match question:
+                case Neighbours(folders):
+                    return index.neighbours(live, folders)
+                case InWarehouse(location):
+                    return index.is_in_warehouse(location)
+                case Borrowers(folders):
+                    return index.borrowers(live, folders)
+                case FilesInUse(folders):
+                    return index.files_in_use(live, folders)
+            raise TypeError(question)
+        finally:
+            # An index that was slow to build is kept for longer, so that building it never takes most of a run.
+            self._stale_at += 10 * (time.monotonic() - started)
+
+    def forget(self) -> None:
+        self._index = None
+
+    def close(self) -> None:
+        for source in self._sources:
+            if source.role != "catalog":
+                source.catalog.close()

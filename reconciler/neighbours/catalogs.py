@@ -1,0 +1,62 @@
+"""The catalogs in which a table that shares files may be found."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from reconciler.catalogs.catalog import Catalog
+from reconciler.catalogs.settings import catalog_settings
+from reconciler.core.errors import ReconcileError
+from reconciler.core.project import Environment, Project
+from reconciler.core.secrets import one_line
+from reconciler.ownership.questions import Unreadable
+
+# Another environment is often out of reach by design, and must not hold this run up.
+_IMPATIENT = {"request-timeout": "10", "request-retries": "1"}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    catalog: Catalog
+    role: Literal["catalog", "metastore", "other environment"]
+    where: str
+    """How messages name it. Empty for the environment's own catalog."""
+
+
+def open_sources(project: Project, own: Catalog | None) -> tuple[list[Source], list[Unreadable]]:
+    """Connect to each catalog once. `own` is the environment's Iceberg catalog, if it has one."""
+    sources = [Source(own, "catalog", "")] if own else []
+    unreachable: list[Unreadable] = []
+
+    def add(source: Source) -> None:
+        if any(each.catalog.address == source.catalog.address for each in sources):
+            source.catalog.close()
+        else:
+            sources.append(source)
+
+    if project.environment.metastore:
+        add(Source(Catalog(_metastore_as_catalog(project.environment)), "metastore", ""))
+    unreachable += [Unreadable(f"environment {name}", reason) for name, reason in project.unset_environments]
+    for other in project.other_environments:
+        where = f"environment {other.name}"
+        try:
+            for environment in _catalogs_of(replace(other, catalog=_IMPATIENT | other.catalog), bool(other.catalog)):
+                add(Source(Catalog(environment), "other environment", where))
+        except (ReconcileError, OSError) as error:
+            unreachable.append(Unreadable(where, one_line(error)))
+    for name in own.sibling_catalogs() if own else ():
+        sibling = replace(project.environment, catalog_name=name, catalog=catalog_settings(project.environment))
+        add(Source(Catalog(sibling), "other environment", f"catalog {name}"))
+    return sources, unreachable
+
+
+def _catalogs_of(environment: Environment, has_settings: bool) -> Iterator[Environment]:
+    if has_settings or catalog_settings(replace(environment, catalog={})):
+        yield environment
+    if environment.metastore:
+        yield _metastore_as_catalog(environment)
+
+
+def _metastore_as_catalog(environment: Environment) -> Environment:
+    """A metastore holds Iceberg tables too, whichever catalog the environment manages its own in."""
+    return replace(environment, catalog=environment.catalog | {"type": "hive", "uri": environment.metastore or ""})

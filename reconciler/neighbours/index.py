@@ -1,0 +1,171 @@
+"""An index of where every table lives and which files it reads, built in stages and only as far as it is asked.
+
+The first question loads every table's metadata. The first question about files reads the other tables' manifests, and
+keeps only the folders that they borrow from. The files themselves are kept only for tables that share a folder.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import TableName
+from reconciler.core.secrets import one_line
+from reconciler.core.table import LiveTable
+from reconciler.iceberg.neighbours import NeighbourGone, Surveyed, survey
+from reconciler.neighbours.catalogs import Source
+from reconciler.neighbours.folder_map import FolderMap
+from reconciler.ownership.questions import Borrowing, FileUse, Neighbourhood, Unreadable
+from reconciler.remote.retries import will_pass
+from reconciler.runtime.threads import workers
+from reconciler.storage.filesystem import Storage
+from reconciler.storage.spellings import Spellings
+
+T = TypeVar("T")
+_NAME_NODE = re.compile(r"^hdfs://[^/]*")
+
+
+class NeighbourIndex:
+    """Each question leaves out `live`, the table that it is about. Not safe to share among threads."""
+
+    def __init__(self, sources: Sequence[Source], unreachable: Iterable[Unreadable]) -> None:
+        self._spellings = Spellings(Storage({}))
+        self._homes: FolderMap[Surveyed] = FolderMap()
+        self._borrowed: FolderMap[Surveyed] = FolderMap()
+        self._roots: FolderMap[str] = FolderMap()
+        self._warehouses: FolderMap[str] = FolderMap()
+        self._sources = {source.catalog: source for source in sources}
+        self._by_name: defaultdict[TableName, list[Surveyed]] = defaultdict(list)
+        self._unlistable = list(unreachable)
+        self._unscanned: set[Surveyed] = set()
+        self._unreadable: set[Surveyed] = set()
+        self._with_files: set[Surveyed] = set()
+        self._users: defaultdict[str, list[Surveyed]] = defaultdict(list)
+        self._threads = max(source.catalog.concurrency for source in sources)
+        for source in sources:
+            try:
+                self._add(source)
+            except (ReconcileError, OSError) as error:
+                if source.role != "other environment":
+                    raise
+                self._unlistable.append(Unreadable(source.where, one_line(error)))
+
+    def _add(self, source: Source) -> None:
+        found, is_ours = survey(source.catalog, source.where), source.role != "other environment"
+        self._unlistable += [
+            replace(each, may_be_anywhere=is_ours, may_share=is_ours and each.may_share) for each in found.unlistable
+        ]
+        for root in found.roots:
+            self._roots.add([self._folder(root)], root)
+            if source.role == "catalog":
+                self._warehouses.add([self._folder(root)], root)
+        for table in found.tables:
+            self._homes.add(set(map(self._folder, table.neighbour.folders)), table)
+            self._by_name[_folded(table.neighbour.name)].append(table)
+            if table.problem:
+                self._unreadable.add(table)
+            elif table.neighbour.identity:
+                self._unscanned.add(table)
+
+    def _key(self, location: str) -> str:
+        """One cluster's HDFS goes by several host names, or by none."""
+        return _NAME_NODE.sub("hdfs://", self._spellings.key(location))
+
+    def _folder(self, folder: str) -> str:
+        return self._key(folder.rstrip("/") + "/.").removesuffix("/.") if folder.strip("/") else "file://"
+
+    def _entries_of(self, live: LiveTable | None) -> set[Surveyed]:
+        """The entries that are `live` itself: in its own catalog, with its format, its name and its uuid."""
+        if live is None:
+            return set()
+        named = [t for t in self._by_name[_folded(live.name)] if self._sources[t.catalog].role != "other environment"]
+        if live.metadata_location is None:
+            return {t for t in named if t.neighbour.metadata_location is None and t.catalog.kind == "hive"}
+        same = [t for t in named if t.neighbour.identity == live.identity]
+        own = [
+            t
+            for t in same
+            if self._sources[t.catalog].role == "catalog"
+            and t.catalog.fold(t.neighbour.name) == t.catalog.fold(live.name)
+        ]
+        behind = [t for t in same if self._sources[t.catalog].role == "metastore"]
+        return {*own, *(t for t in behind for each in own if each.catalog.kind != "sql" and t.is_alias_of(each))}
+
+    def _find(self, lookup: Callable[[str], Iterable[T]], folders: Iterable[str], but: set[Surveyed]) -> list[T]:
+        return list(dict.fromkeys(x for folder in folders for x in lookup(self._folder(folder)) if x not in but))
+
+    def neighbours(self, live: LiveTable | None, folders: tuple[str, ...]) -> Neighbourhood:
+        overlapping = self._find(self._homes.overlapping, folders, self._entries_of(live))
+        roots = self._find(self._roots.within, folders, set())
+        return Neighbourhood(tuple(each.neighbour for each in overlapping), tuple(roots))
+
+    def is_in_warehouse(self, location: str) -> bool:
+        return any(self._warehouses.above(self._folder(location) + "/"))
+
+    def borrowers(self, live: LiveTable | None, folders: tuple[str, ...]) -> Borrowing:
+        itself = self._entries_of(live)
+        self._scan(itself)
+        found = self._find(self._borrowed.within, folders, itself)
+        return Borrowing(tuple(each.neighbour for each in found), self._unchecked(live, itself, set(found)))
+
+    def files_in_use(self, live: LiveTable | None, folders: tuple[str, ...]) -> FileUse:
+        itself = self._entries_of(live)
+        self._scan(itself)
+        near = self._find(self._homes.overlapping, folders, itself) + self._find(self._borrowed.within, folders, itself)
+        unread = {each for each in near if each.neighbour.identity} - self._with_files
+        for table, files in self._read(unread, lambda each: set(map(self._key, each.files()))):
+            self._with_files.add(table)
+            self._unreadable.discard(table)
+            for key in files:
+                self._users[key].append(table)
+
+        def user_of(location: str) -> str | None:
+            key = self._key(location)
+            hive_tables = (each for each in self._homes.above(key) if each.neighbour.metadata_location is None)
+            users = (each for each in (*self._users.get(key, ()), *hive_tables) if each not in itself)
+            return next((each.neighbour.label for each in users), None)
+
+        return FileUse(user_of if near else lambda location: None, self._unchecked(live, itself, set(near)))
+
+    def _scan(self, but: set[Surveyed]) -> None:
+        pending = self._unscanned - but
+        for table, folders in self._read(pending, Surveyed.borrowed_folders):
+            self._borrowed.add(set(map(self._folder, folders)), table)
+        self._unscanned -= pending
+
+    def _read(self, tables: set[Surveyed], read: Callable[[Surveyed], T]) -> list[tuple[Surveyed, T]]:
+        """A table that cannot be read is left out of the result, and noted."""
+
+        def attempt(table: Surveyed) -> tuple[Surveyed, T] | None:
+            try:
+                return table, read(table)
+            except NeighbourGone:
+                raise
+            except (ReconcileError, OSError) as error:
+                table.problem = error
+                self._unreadable.add(table)
+                return None
+
+        with workers(self._threads) as pool:
+            return list(filter(None, pool.map(attempt, sorted(tables, key=lambda each: each.neighbour.label))))
+
+    def _unchecked(self, live: LiveTable | None, itself: set[Surveyed], near: set[Surveyed]) -> tuple[Unreadable, ...]:
+        def describe(table: Surveyed) -> Unreadable:
+            role, neighbour = self._sources[table.catalog].role, table.neighbour
+            is_copy = live is not None and neighbour.identity == live.identity
+            # A server that is busy tonight will answer tomorrow, so waiting for it costs little.
+            is_suspect = table.shows_borrowing or will_pass(table.problem)
+            return Unreadable(
+                neighbour.label,
+                one_line(table.problem or ""),
+                may_share=is_copy or table in near or (is_suspect and role != "other environment"),
+                may_be_anywhere=neighbour.identity is None and role == "catalog",
+            )
+
+        return (*sorted(map(describe, self._unreadable - itself), key=lambda each: each.label), *self._unlistable)
+
+
+def _folded(name: TableName) -> TableName:
+    return tuple(".".join(name).lower().split("."))

@@ -1,0 +1,59 @@
+"""Writes readable YAML, with indented lists, and quotes only where they are needed."""
+
+import sys
+from typing import Any
+
+import yaml
+
+from reconciler.parsing.reader import escape
+
+Document = dict[str, Any]
+
+
+class Word(str):
+    """Written bare, though YAML gives it a meaning of its own: `off`, `on`, `~`."""
+
+
+class Template(str):
+    """Text from a table file, whose `${name}` stays a variable."""
+
+
+class Inline(list[str]):
+    """Written on one line, in brackets."""
+
+
+OFF, ON, CANCELLED = Word("off"), Word("on"), Word("~")
+
+
+class _Dumper(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def text(self, text: str) -> yaml.Node:
+        style = None if text.isprintable() else "|" if text.replace("\n", "").isprintable() else '"'
+        spelled = str(text) if isinstance(text, Template) else escape(text)
+        return self.represent_scalar("tag:yaml.org,2002:str", spelled, style)
+
+    def word(self, word: Word) -> yaml.Node:
+        return self.represent_scalar(f"tag:yaml.org,2002:{'null' if word == CANCELLED else 'bool'}", str(word))
+
+    def inline(self, items: Inline) -> yaml.Node:
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+
+
+_Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_representer(Template, _Dumper.text)
+_Dumper.add_representer(Word, _Dumper.word)
+_Dumper.add_representer(Inline, _Dumper.inline)
+
+
+def to_yaml(document: Document) -> str:
+    text = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+    return text.removesuffix("...\n") if text.endswith("\n...\n") else text
+
+
+def comment(text: str) -> str:
+    return f"# {text if text.isprintable() else ascii(text)}\n"

@@ -1,1 +1,0 @@
-"""(declared, live, facts, now) → steps, hazards and blocks. Pure: no I/O, no clock, no catalog client."""

@@ -1,1 +1,0 @@
-"""Which rows, snapshots and files a table's `retention` lets go."""

@@ -1,0 +1,155 @@
+"""Describes a live table as the document that declares it, so that a plan finds nothing to change."""
+
+import re
+
+from reconciler.core.engine_options import engine_option
+from reconciler.core.formats import FILE_FORMATS, TRAITS
+from reconciler.core.layout import VOID, PartitionField, SortField
+from reconciler.core.names import backticks, full_path, show_name
+from reconciler.core.policy import Policy
+from reconciler.core.secrets import redact
+from reconciler.core.table import LiveTable
+from reconciler.core.types import Field, ListOf, MapOf, Primitive, Struct, Type, resolve
+from reconciler.parsing.task_settings import Group
+from reconciler.parsing.writing import CANCELLED, OFF, ON, Document, Inline
+from reconciler.project.settings import GROUPS, Settings, why_property_is_refused
+
+# Written by engines for their own use. Managing them would undo each of their updates.
+_ENGINE_PROPERTIES = re.compile(
+    r"owner|created[-_.](at|by|time)|provider|external|engine\.hive\.enabled|last[-_.](modified|updated).*"
+    r"|(spark|flink|trino|presto|dremio|snowflake|kafka|impala|delta|lakekeeper|polaris|nessie|external|hive)[._].*"
+    r"|num(Files|Rows)|totalSize|snapshot|migrated|storage_handler|iceberg\.catalog.*|OBJCAPABILITIES|DO_NOT_.*",
+    re.I,
+)
+# Like the location, these belong to one environment: copied to another, they would mix two tables' files.
+_FOLDERS = re.compile(r"write\..*\.path")
+_SET_AT_CREATION = {"write.parquet.compression-codec": "zstd"}
+
+
+def describe_definition(live: LiveTable) -> Document:
+    definition = live.definition
+    void_is_real = (definition.format_version or 2) > 1  # format 1 leaves a void field behind for each one dropped
+    partitions = [f for f in definition.partition_by if f.source and (void_is_real or f.transform != VOID)]
+    dropped = live.record.dropped_columns if live.record else ()
+    document = {
+        "comment": definition.comment,
+        "format_version": None if definition.format_version == 2 else definition.format_version,
+        "stored_as": definition.stored_as if definition.stored_as in set(FILE_FORMATS) - {"parquet"} else None,
+        "external": definition.external,
+        "columns": [_column(column) for column in definition.columns],
+        "dropped_columns": Inline(full_path(names) for names in dropped if not resolve(definition.columns, names)),
+        "identifier": Inline(map(full_path, definition.identifier)),
+        "partition_by": [_partition(field) for field in partitions],
+        "sort_by": [_sort(field) for field in definition.sort_by if field.source],
+    }
+    return {key: value for key, value in document.items() if value}
+
+
+def describe_settings(live: LiveTable, defaults: Settings) -> Document:
+    """Return the keys that a file needs, beyond `defaults`, to declare the table's present properties and policy."""
+    defaults = defaults.for_format(TRAITS[live.format])
+    policy = live.record.policy if live.record else Policy()
+    document = {
+        "properties": _properties(live, policy, defaults.under("properties")),
+        **{group.key: _group(group, policy, defaults.policy()) for group in GROUPS},
+        "allow": Inline(policy.allow),
+    }
+    return {key: value for key, value in document.items() if value}
+
+
+def _group(group: Group, policy: Policy, inherited: Policy) -> Document | str | None:
+    """Return the value of a key such as `files` that turns the inherited policy into the table's."""
+
+    def written(policy: Policy) -> tuple[Document, bool]:
+        keys = {k: v for task in GROUPS[group] for k, v in task.from_policy(policy).items() if v is not None}
+        return keys, bool(getattr(policy, group.key) if group.is_switch else keys)
+
+    (wanted, is_on), (given, was_on) = written(policy), written(inherited)
+    if not is_on:
+        return OFF if was_on else None
+    return _difference(wanted, given) or (None if was_on else ON)
+
+
+def _properties(live: LiveTable, policy: Policy, inherited: dict[str, str]) -> Document:
+    present, format_ = live.definition.properties, TRAITS[live.format]
+    if live.record:
+        by_policy = policy.properties() if format_.mirrors_settings else {}
+        wanted = [key for key in live.record.properties if key in present and key not in by_policy]
+    else:
+        wanted = [key for key, value in present.items() if key in inherited or not _is_left_out(live, key, value)]
+    allowed = (key for key in sorted(wanted) if not why_property_is_refused(key, present[key], format_))
+    managed = {key: present[key] for key in allowed if redact(present[key]) == present[key]}
+    return _difference(managed, inherited, CANCELLED)
+
+
+def _is_left_out(live: LiveTable, key: str, value: str) -> bool:
+    if column := re.fullmatch(r"write\..*?\.column\.(.*)", key):  # left behind when its column went
+        columns = live.definition.columns
+        return not (resolve(columns, (column[1],)) or resolve(columns, tuple(column[1].split("."))))
+    if (option := engine_option(key, value, live.format, {})) and (option.kept_by_athena or not option.may_be_meant):
+        return True  # it stays on the table, and a file that declared it would be flagged
+    return bool(_ENGINE_PROPERTIES.fullmatch(key) or _FOLDERS.fullmatch(key)) or _SET_AT_CREATION.get(key) == value
+
+
+def _difference(wanted: Document, inherited: Document, cancel: str = OFF) -> Document:
+    changed = {key: value for key, value in wanted.items() if inherited.get(key) != value}
+    return changed | {key: cancel for key in inherited if key not in wanted}
+
+
+def _column(column: Field) -> Document:
+    spelled, fields = _open_type(column.type)
+    document = {
+        "name": backticks(column.name) if column.name.startswith("`") else column.name,
+        "type": spelled,
+        "required": column.required,
+        "comment": column.comment,
+        "fields": [_column(field) for field in fields],
+    }
+    return {key: value for key, value in document.items() if value}
+
+
+def _open_type(type_: Type) -> tuple[str, tuple[Field, ...]]:
+    """Return the type with its innermost struct left bare, and that struct's fields."""
+    match type_:
+        case Struct(fields) if fields:
+            return "struct", fields
+        case ListOf(element):
+            inner, fields = _open_type(element.type)
+            return f"list<{inner}{_not_null(element)}>", fields
+        case MapOf(key, value):
+            inner, fields = _open_type(value.type)
+            return f"map<{_inline_type(key.type)}, {inner}{_not_null(value)}>", fields
+    return _inline_type(type_), ()
+
+
+def _inline_type(type_: Type) -> str:
+    match type_:
+        case Primitive(name):
+            return name
+        case ListOf(element):
+            return f"list<{_inline_field(element)}>"
+        case MapOf(key, value):
+            return f"map<{_inline_type(key.type)}, {_inline_field(value)}>"
+        case Struct(fields):
+            return f"struct<{', '.join(f'{show_name(f.name)}:{_inline_field(f)}{_inline_comment(f)}' for f in fields)}>"
+
+
+def _inline_field(field: Field) -> str:
+    return _inline_type(field.type) + _not_null(field)
+
+
+def _inline_comment(field: Field) -> str:
+    return " comment '" + field.comment.replace("'", "''") + "'" if field.comment else ""
+
+
+def _not_null(field: Field) -> str:
+    return " not null" if field.required else ""
+
+
+def _partition(field: PartitionField) -> str:
+    named = field.name and field.name != field.default_name
+    return field.transform.call(full_path(field.source)) + (f" as {show_name(field.name or '')}" if named else "")
+
+
+def _sort(field: SortField) -> str:
+    return field.transform.call(full_path(field.source)) + str(field).removeprefix(field.transform.show(field.source))

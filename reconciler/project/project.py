@@ -1,0 +1,160 @@
+"""Loads a project: every file, resolved for one environment."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from posixpath import basename, dirname
+
+from reconciler.core.errors import ReconcileError
+from reconciler.core.project import Environment, Project
+from reconciler.core.table import Declaration
+from reconciler.parsing.conflicts import KEYS_IN_CONFLICTS, Written, conflicts
+from reconciler.parsing.nodes import Entries, Node
+from reconciler.parsing.problems import Problems, quoted, suggestion
+from reconciler.parsing.reader import Reader, items
+from reconciler.parsing.sections import Section, deferred, map_of
+from reconciler.project.defaults import Defaults, DefaultsFile
+from reconciler.project.environments import (
+    LOCAL,
+    EnvironmentEntry,
+    read_connections,
+    read_environment,
+    report_misspelled_properties,
+)
+from reconciler.project.pasted_options import top_level_entries
+from reconciler.project.sources import DEFAULTS_FILES, MISNAMED_PROJECT_FILE, PROJECT_FILE, TABLES, Sources
+from reconciler.project.tables import TableFile, read_declaration
+
+
+class ProjectFile(Section):
+    called = PROJECT_FILE
+
+    environments: Node | None = deferred("Catalogs by name. The first is the default.", map_of(EnvironmentEntry))
+    defaults: Node | None = deferred("Settings for every table.", DefaultsFile)
+    consumers: Node | None = deferred("Globs of downstream SQL files to check changes against.")
+
+
+def find_root(start: Path) -> Path:
+    """Return the nearest folder at or above `start` with a reconcile.yaml, else with `tables/`, else `start`."""
+    start = start.resolve()
+    for folder in (start, *start.parents):
+        if (folder / PROJECT_FILE).exists() or (folder / MISNAMED_PROJECT_FILE).exists():
+            return folder
+        if (folder / ".git").exists() and (folder / TABLES).is_dir():
+            break
+    for folder in (start, *start.parents):
+        if (folder / TABLES).is_dir():
+            return folder
+        if (folder / ".git").exists():
+            break
+    return start
+
+
+def load_project(
+    root: Path, environment: str | None, *, connect: bool = True, files: Mapping[str, bytes] | None = None
+) -> Project:
+    """Load the project for one environment, creating nothing. Raises InvalidProject with every mistake.
+
+    `connect=False` leaves the process environment unread. `files`, by path from the root, stands in for the disk.
+    """
+    loader = Loader(root, files)
+    project = loader.project(environment, connect=connect)
+    loader.problems.check()
+    return project
+
+
+def load_environments(root: Path, environment: str | None = None) -> list[Project]:
+    """Load the project for one environment, or for each if none is named, without reading credentials."""
+    loader = Loader(root)
+    projects = [loader.project(name, connect=False) for name in ([environment] if environment else loader.environments)]
+    loader.problems.check()
+    return projects
+
+
+class Loader:
+    """Reads the files that all environments share once, and collects the mistakes in `problems`."""
+
+    def __init__(self, root: Path, files: Mapping[str, bytes] | None = None) -> None:
+        self.root = root.absolute()
+        self.problems = Problems()
+        self._sources = Sources(self.root, files, self.problems)
+        self._reader = Reader(self.problems)
+        self._top = ProjectFile.read(self._reader, self._project_document())
+        written = self._reader.mapping(self._top.environments, "environments")
+        self.environments: Mapping[str, Node | None] = written or {LOCAL: None}
+        # If a mistake hides the environments, loading stops early: otherwise every table would be reported too.
+        self._environments_known = bool(written) or not self.problems
+        self._layers = {"": self._defaults(self._top.defaults)}
+        self.table_files: list[str] = []
+        for file in self._sources.table_files():
+            if basename(file).lower() not in DEFAULTS_FILES:
+                self.table_files.append(file)
+            elif dirname(file) in self._layers:
+                self._sources.refuse(file, "this folder has another defaults file: merge the two")
+            else:
+                self._layers[dirname(file)] = self._defaults(self._sources.only_document(file))
+
+    def _defaults(self, node: Node | None) -> Entries:
+        return top_level_entries(self._reader, node, "defaults", DefaultsFile.known_keys())
+
+    def _project_document(self) -> Node | None:
+        if self._sources.exists(PROJECT_FILE):
+            return self._sources.only_document(PROJECT_FILE)
+        if self._sources.exists(MISNAMED_PROJECT_FILE):
+            self._sources.refuse(MISNAMED_PROJECT_FILE, f"rename this file to {PROJECT_FILE}")
+        return None
+
+    def environment(self, name: str | None, *, connect: bool) -> tuple[Environment, Reader, Defaults]:
+        name = name or next(iter(self.environments))
+        if not self._environments_known:
+            for file in self.table_files:
+                self._sources.documents(file)
+            self.problems.check()
+        if name not in self.environments:
+            raise ReconcileError(f"unknown environment {quoted(name)}: {suggestion(name, self.environments)}")
+        environment, reader = read_environment(self.problems, self.root, name, self.environments[name], connect=connect)
+        report_misspelled_properties(reader, self.environments[name])
+        reader = replace(reader, environments=self.environments)
+        return environment, reader, Defaults(reader, self._layers)
+
+    def only_document(self, file: str) -> Node | None:
+        return self._sources.only_document(file)
+
+    def project(self, name: str | None, *, connect: bool) -> Project:
+        environment, reader, defaults = self.environment(name, connect=connect)
+        declarations = self._declarations(reader, defaults)
+        consumers = reader.each(items(self._top.consumers), str)
+        project = Project(self.root, environment, declarations, consumers)
+        return self.with_other_environments(project) if connect else project
+
+    def with_other_environments(self, project: Project) -> Project:
+        others = {
+            name: read_connections(self.root, name, node)
+            for name, node in self.environments.items()
+            if node and name != project.environment.name
+        }
+        return replace(
+            project,
+            other_environments=tuple(each for each in others.values() if isinstance(each, Environment)),
+            unset_environments=tuple((name, each) for name, each in others.items() if isinstance(each, str)),
+        )
+
+    def _declarations(self, reader: Reader, defaults: Defaults) -> tuple[Declaration, ...]:
+        for folder in self._layers:
+            if defaults.is_in_environment(folder, {}):
+                defaults.settings(folder)
+        written: list[Written] = []
+        for file in self.table_files:
+            folder = dirname(file)
+            for document in self._sources.documents(file) or ():
+                entries = top_level_entries(reader, document, TableFile.called, TableFile.known_keys())
+                if isinstance(document.value, dict) and defaults.is_in_environment(folder, entries):
+                    settings, owns_files = defaults.settings(folder), defaults.owns_files(folder, entries)
+                    declaration = read_declaration(reader, document, entries, settings, owns_files)
+                    if declaration.name:
+                        # Only these are kept, so that memory does not hold every file's tree at once.
+                        kept = {key: entries[key] for key in KEYS_IN_CONFLICTS if key in entries}
+                        written.append((declaration, kept))
+        for problem in conflicts(written):
+            self.problems.add(problem)
+        return tuple(sorted((declaration for declaration, _ in written), key=lambda each: each.name))

@@ -1,0 +1,83 @@
+"""Puts a table's statements in order, and comments out those that must not run."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from reconciler.core.names import show_table
+from reconciler.core.plan import Plan, TablePlan
+from reconciler.core.sql import SUBSTITUTION
+from reconciler.core.statements import Inexpressible, Statements, Target
+from reconciler.core.step import MaintenanceStep, Step
+from reconciler.definition.sql.steps import implied_steps, preparation_sql, record_sql, step_sql
+from reconciler.definition.steps.table import RenameTable
+from reconciler.report.sql.maintenance import maintenance_sql
+
+_LOG_COMMAND = re.compile(r"##\[|\n\s*::|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def render_sql(plan: Plan) -> str:
+    # Renames free names that other tables take.
+    tables = sorted(plan.tables, key=lambda table: not table.renames)
+    sections = [[*_comment(show_table(table.name)), *table_sql(plan.catalog_name, table)] for table in tables]
+    return "\n\n".join("\n".join(lines) for lines in sections or [_comment("Nothing to do.")]) + "\n"
+
+
+def table_sql(catalog_name: str, table: TablePlan) -> list[str]:
+    """Statements, each with its semicolon, and `--` comments.
+
+    A definition is one commit, so if SQL cannot express all of it, none of the table's statements is left to run.
+    """
+    target = Target("spark_catalog" if table.declaration.format == "hive" else catalog_name, table)
+    lines = _comment(f"error: {table.error}") if table.error else []
+    for block in table.blocked:
+        lines += _comment(f"blocked [{block.code}]: {block.message}")
+    for hazard in table.hazards:
+        lines += _comment(f"hazard [{hazard.code}]: {hazard.message}")
+
+    renames = [step for step in table.steps if isinstance(step, RenameTable)]
+    upkeep = [step for step in table.steps if isinstance(step, MaintenanceStep)]
+    changes = [step for step in table.steps if not isinstance(step, RenameTable | MaintenanceStep)]
+    changes += implied_steps(target, changes)
+    gaps: list[str] = []
+    statements = _express(target, renames, step_sql, gaps) + _express(target, changes, preparation_sql, gaps)
+    statements += _express(target, changes, step_sql, gaps)
+    if not gaps:
+        statements += _express(target, [*renames, *changes][-1:], lambda target, _: record_sql(target), gaps)
+    if gaps:
+        advice = _comment("Use `reconcile apply` for this table." + (" Its other changes:" if statements else ""))
+        return [*lines, *gaps, *advice, *(line for each in statements for line in _comment(each))]
+    statements += _express(target, upkeep, maintenance_sql, gaps)
+    if any("${" in each for each in statements if not each.startswith("--")):  # in a name, where it has no escape
+        statements.insert(0, f"SET {SUBSTITUTION} = false")
+    return [*lines, *_terminated(statements), *gaps]
+
+
+def _express(
+    target: Target, steps: Sequence[Step], write: Callable[[Target, Step], Statements], gaps: list[str]
+) -> Statements:
+    statements = []
+    for step in steps:
+        try:
+            written = write(target, step)
+            _require_printable(written)
+            statements += written
+        except Inexpressible as reason:
+            gaps += _comment(f"not expressible in Spark SQL: {step.summary}: {reason}")
+    return statements
+
+
+def _require_printable(statements: Statements) -> None:
+    if any(_LOG_COMMAND.search(each) for each in statements if not each.startswith("-- ")):
+        raise Inexpressible("a name holds text that a terminal or a CI log would obey, and names have no escapes")
+
+
+def _terminated(statements: Statements) -> Iterable[str]:
+    for each in statements:
+        yield from _comment(each.removeprefix("-- ")) if each.startswith("-- ") else [f"{each};"]
+
+
+def _comment(text: str) -> list[str]:
+    """Spark substitutes variables in comments too, and a final backslash would comment out the next line."""
+    lines = (_CONTROL.sub(" ", line).replace("${", "$ {").replace("##[", "## [") for line in text.splitlines())
+    return [f"-- {line}." if line.rstrip().endswith("\\") else f"-- {line}" for line in lines]

@@ -1,0 +1,71 @@
+"""Reads the files that `consumers:` names."""
+
+import glob
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reconciler.core.names import TableName
+from reconciler.core.project import Project
+from reconciler.core.units import MIB, show_size
+from reconciler.run.consumers.queries import Statement, Unparsed, Use, is_opaque, parse
+from reconciler.run.consumers.templates import expand
+
+_LARGEST_FILE = MIB
+
+
+@dataclass
+class Survey:
+    by_table: defaultdict[str, list[tuple[str, Use]]] = field(default_factory=lambda: defaultdict(list))
+    """Files and their uses, under the last part of the table's name."""
+    unchecked: list[str] = field(default_factory=list)
+    """Each file or glob that could not be checked in full, with the reason."""
+
+    def uses(self, name: TableName) -> Iterator[tuple[str, Use]]:
+        """A query may leave out the namespace, or add the catalog."""
+        wanted = tuple(part.lower() for part in name)
+        for file, use in self.by_table.get(wanted[-1], ()):
+            shared = min(len(wanted), len(use.table))
+            if use.table[-shared:] == wanted[-shared:]:
+                yield file, use
+
+
+def survey(project: Project) -> Survey:
+    found, files = Survey(), set[str]()
+    for pattern in project.consumers:
+        whole = f"{pattern.rstrip('/')}/**/*.sql" if (project.root / pattern).is_dir() else pattern
+        paths = glob.glob(whole, root_dir=project.root, recursive=True)
+        if matches := {Path(path).as_posix() for path in paths if not (project.root / path).is_dir()}:
+            files |= matches
+        else:
+            found.unchecked.append(f"{pattern}  (matches no file)")
+    namespaces = {each.name[-2].lower() for each in project.declarations}
+    for file in sorted(files):
+        try:
+            if gap := _read(project.root / file, file, namespaces, found):
+                found.unchecked.append(f"{file}  ({gap})")
+        except Unparsed as error:
+            found.unchecked.append(f"{file}{f':{error.line}' if error.line else ''}  (does not parse)")
+        except (OSError, UnicodeError, RecursionError) as error:
+            found.unchecked.append(f"{file}  ({_reason(error)})")
+    return found
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or "unreadable"
+    return "not UTF-8" if isinstance(error, UnicodeError) else "nested too deeply"
+
+
+def _read(path: Path, file: str, namespaces: set[str], found: Survey) -> str | None:
+    """Adds the file's uses, and returns why there may be more."""
+    if path.stat().st_size > _LARGEST_FILE:
+        return f"larger than {show_size(_LARGEST_FILE)}"
+    sql, handed = expand(path.read_text(encoding="utf-8-sig"), namespaces)
+    statements = parse(sql)
+    for use in (use for statement in statements for use in Statement(statement).uses() if use.table):
+        found.by_table[use.table[-1]].append((file, use))
+    if handed:
+        return f"a template works on {', '.join(sorted(handed))}"
+    return "the tables of a statement cannot be told" if any(map(is_opaque, statements)) else None

@@ -1,0 +1,1 @@
+"""What long work needs from its process: progress bars, limits, threads and signals."""

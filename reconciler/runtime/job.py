@@ -1,0 +1,61 @@
+"""What a run hands to all long work: its stamp, progress bars, limits and Ctrl-C."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Literal
+
+from reconciler.core.history import Stamp
+
+Advance = Callable[[int], None]
+Unit = Literal["bytes", "files", "tables"]
+Progress = Callable[[str, int, Unit], AbstractContextManager[Advance]]
+"""`with progress(label, total, unit) as advance:` shows a bar, with throughput and time left, if the work is long."""
+
+
+@contextmanager
+def no_progress(label: str, total: int, unit: Unit) -> Iterator[Advance]:
+    yield lambda amount: None
+
+
+class Budget:
+    """`--max-rewrite` and `--max-duration`, shared by all of a run's compactions."""
+
+    def __init__(self, max_rewrite: int | None = None, max_duration: timedelta | None = None) -> None:
+        self.bytes_left = max_rewrite
+        self._deadline = None if max_duration is None else time.monotonic() + max_duration.total_seconds()
+        self._lock = threading.Lock()
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
+
+    def has_time(self) -> bool:
+        seconds = self.seconds_left
+        return seconds is None or seconds > 0
+
+    def fits(self, size: int) -> bool:
+        return self.has_time() and (self.bytes_left is None or size <= self.bytes_left)
+
+    def take(self, size: int) -> bool:
+        """Whether a rewrite of `size` bytes may start. If so, it is counted."""
+        with self._lock:
+            if not self.fits(size):
+                return False
+            if self.bytes_left is not None:
+                self.bytes_left -= size
+            return True
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """What the writing methods of a backend share within one run."""
+
+    stamp: Stamp
+    progress: Progress = no_progress
+    budget: Budget = field(default_factory=Budget)
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    """Set on Ctrl-C. Long work checks it often, tidies up, and raises `ReconcileError`."""

@@ -1,1 +1,0 @@
-"""Steps: small frozen values that planners make, backends run and reports print."""

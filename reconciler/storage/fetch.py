@@ -1,0 +1,51 @@
+"""Many small reads at once, so that an object store's latency is paid once for all."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import TypeVar
+
+from reconciler.core import locations
+from reconciler.core.errors import ReconcileError
+from reconciler.runtime.threads import workers
+from reconciler.storage.filesystem import Storage
+
+Result = TypeVar("Result")
+_AHEAD = 24
+
+
+class MissingMetadata(ReconcileError):
+    def __init__(self, location: str) -> None:
+        super().__init__(
+            f"the table's metadata names {location}, which is missing. If another process is expiring snapshots, "
+            "run again; otherwise restore the file"
+        )
+
+
+def read_in_order(read: Callable[[str], Result], files: Iterable[str]) -> Iterator[Result]:
+    """`read` of each file, in order. Local files are read in turn: threads would only fight over the interpreter."""
+    waiting: deque[Future[Result]] = deque()
+    with workers(_AHEAD) as pool:
+        for location in files:
+            if not waiting and locations.split(location)[0] == "file":
+                yield read(location)
+                continue
+            waiting.append(pool.submit(read, location))
+            if len(waiting) >= _AHEAD:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def fetch(storage: Storage, files: Iterable[str], *, tolerant: bool = False) -> Iterator[tuple[str, bytes]]:
+    """Each file with its content, in order. If `tolerant`, those that are missing are left out."""
+
+    def read(location: str) -> tuple[str, bytes] | None:
+        try:
+            return location, storage.read(location)
+        except FileNotFoundError as error:
+            if tolerant:
+                return None
+            raise MissingMetadata(location) from error
+
+    return filter(None, read_in_order(read, files))

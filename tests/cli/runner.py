@@ -1,0 +1,176 @@
+"""Runs a workflow's and an action's own steps, as GitHub's runner would. Third-party actions are imitated."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+import yaml
+
+from tests.cli.github import READ_TOKEN, REPOSITORY, WRITE_TOKEN
+from tests.cli.repository import git
+
+_EXPRESSION = re.compile(r"\$\{\{(.*?)\}\}")
+_TOKEN = re.compile(r"'[^']*'|!cancelled\(\)|&&|\|\||[a-z][\w.-]*")
+_OPERATORS = {"!cancelled()": "True", "&&": "and", "||": "or"}
+
+
+def evaluate(expression, context):
+    def python(token):
+        if token[0] in _OPERATORS or token[0].startswith("'"):
+            return _OPERATORS.get(token[0], token[0])
+        value = context
+        for name in token[0].split("."):
+            value = (value or {}).get(name, "")
+        return repr(value)
+
+    return eval(_TOKEN.sub(python, expression.strip()), {})
+
+
+def fill(value, context):
+    def text(found):
+        result = evaluate(found[1], context)
+        return str(result).lower() if isinstance(result, bool) else result
+
+    return _EXPRESSION.sub(text, str(value))
+
+
+def _filled(mapping, context):
+    return {key: fill(value, context) for key, value in (mapping or {}).items()}
+
+
+def _wanted(item, context, ok):
+    condition = item.get("if", "").removeprefix("${{").removesuffix("}}")
+    if condition.strip() == "failure() || cancelled()":
+        return not ok
+    return (ok or "cancelled()" in condition) and (not condition or evaluate(condition, context))
+
+
+@dataclass
+class Job:
+    folder: Path
+    work: Path
+    """The same path for every job, and empty at its start, as on hosted runners."""
+    ok: bool = True
+    log: str = ""
+    outputs: dict = field(default_factory=dict)
+
+    @property
+    def summary(self):
+        return (self.folder / "summary.md").read_text()
+
+
+@dataclass
+class Run:
+    workflow: dict
+    github: dict
+    secrets: dict
+    jobs: dict = field(default_factory=dict)
+    artifacts: dict = field(default_factory=dict)
+
+
+class Runner:
+    def __init__(self, folder, origin, api, secrets):
+        self.folder, self.origin, self.api, self.secrets = folder, origin, api, secrets
+        self.installed = True
+        """Whether reconcile is in place before each job, so that the action installs nothing."""
+        self._numbers = count()
+
+    def event(self, workflow, ref="refs/heads/main", *, fork=False):
+        """A run that has not started. It keeps the commit that `ref` names now."""
+        sha = git(self.origin, "rev-parse", ref)
+        head = {"repo": {"full_name": "fork/lakehouse" if fork else REPOSITORY}}
+        context = {
+            "ref": ref,
+            "ref_name": ref.split("/", 2)[2],
+            "sha": sha,
+            "repository": REPOSITORY,
+            "token": READ_TOKEN if fork else WRITE_TOKEN,
+            "event": {"repository": {"default_branch": "main"}, "pull_request": {"head": head}},
+        }
+        text = git(self.origin, "show", f"{sha}:.github/workflows/reconcile-{workflow}.yml")
+        return Run(yaml.safe_load(text), context, {} if fork else self.secrets)
+
+    def run(self, run, *names):
+        """Run the named jobs, or all."""
+        for name in names or run.workflow["jobs"]:
+            job = run.workflow["jobs"][name]
+            needs = {each: run.jobs[each] for each in [job.get("needs")] if each}
+            context = {"github": run.github, "secrets": run.secrets}
+            context["needs"] = {each: {"outputs": done.outputs} for each, done in needs.items()}
+            if _wanted(job, context, all(done.ok for done in needs.values())):
+                run.jobs[name] = self._job(run, job, context)
+        return run
+
+    def _job(self, run, definition, context):
+        job = Job(self.folder / f"job-{next(self._numbers)}", self.folder / "work")
+        shutil.rmtree(job.work, ignore_errors=True)
+        variables = self.api.variables(job.folder) | {"RUNNER_TEMP": str(job.folder), "GITHUB_BASE_REF": "main"}
+        del variables["GITHUB_TOKEN"]
+        if self.installed:
+            (program := job.folder / "reconcile/bin/reconcile").parent.mkdir(parents=True)
+            program.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m reconciler "$@"\n')
+            program.chmod(0o755)
+        context |= {"runner": {"temp": str(job.folder)}, "steps": {}}
+        self._steps(run, job, definition["steps"], context, variables)
+        job.outputs = _filled(definition.get("outputs"), context)
+        return job
+
+    def _steps(self, run, job, steps, context, variables):
+        for step in steps:
+            if _wanted(step, context, job.ok):
+                env = variables | _filled(step.get("env"), context)
+                outputs = (
+                    self._uses(run, job, step, context, env) if "uses" in step else _shell(job, step, context, env)
+                )
+                context["steps"][step.get("id")] = {"outputs": outputs}
+
+    def _uses(self, run, job, step, context, env):
+        inputs = _filled(step.get("with"), context)
+        match step["uses"].partition("@")[0]:
+            case "actions/checkout":
+                self._check_out(job.work, inputs.get("ref") or run.github["sha"], inputs.get("fetch-depth"))
+            case "actions/setup-python":
+                return {"python-path": sys.executable}
+            case "actions/upload-artifact":
+                run.artifacts[inputs["name"]] = inputs["path"]
+            case "actions/download-artifact":
+                shutil.copy(run.artifacts[inputs["name"]], inputs["path"])
+            case local:
+                folder = job.work / local
+                action = yaml.safe_load((folder / "action.yml").read_text())
+                assert inputs.keys() <= action["inputs"].keys()
+                defaults = {name: fill(each.get("default", ""), context) for name, each in action["inputs"].items()}
+                inner = {"inputs": defaults | inputs, "steps": {}}
+                was_ok, job.ok = job.ok, True  # an action's steps go by the action's status, not by the job's
+                self._steps(run, job, action["runs"]["steps"], inner, env | {"GITHUB_ACTION_PATH": str(folder)})
+                job.ok &= was_ok
+                return {name: fill(each["value"], inner) for name, each in action["outputs"].items()}
+        return {}
+
+    def _check_out(self, work, ref, depth):
+        git(work.parent, "init", work)
+        scope = ["+refs/heads/*:refs/remotes/origin/*"] if depth == "0" else ["--depth=1"]
+        git(work, "fetch", self.origin.as_uri(), f"{ref}:refs/checked-out", *scope)
+        git(work, "checkout", "--detach", "refs/checked-out")
+
+
+def _shell(job, step, context, env):
+    assert step["shell"] == "bash" and "${{" not in step["run"]
+    (output := Path(env["GITHUB_OUTPUT"])).write_text("")
+    done = subprocess.run(
+        ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
+        cwd=job.work / fill(step.get("working-directory", ""), context),
+        env=os.environ | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    job.log += done.stdout
+    job.ok &= done.returncode == 0
+    return dict(line.split("=", 1) for line in output.read_text().splitlines())

@@ -1,0 +1,34 @@
+import contextlib
+import io
+
+from reconciler.cli import run
+from tests.cli.repository import table
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def test_long_lines_fold_on_a_terminal_and_stay_whole_in_a_log(lake, monkeypatch):
+    lake.declare(table())
+    lake.apply()
+    lake.declare(table(comment="word " * 40 + "end"))
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("NO_COLOR", "1")
+    with contextlib.redirect_stdout(Terminal()) as terminal:
+        run(["plan", "--project", str(lake.root)])
+    folded, whole = terminal.getvalue(), lake.run("plan").stdout
+    assert folded.split() == whole.split()
+    assert max(map(len, folded.splitlines())) <= 80 < max(map(len, whole.splitlines()))
+
+
+def test_a_long_run_ends_with_what_is_blocked_or_destructive(lake):
+    for number in range(12):
+        lake.declare(table(f"ods.t{number}"), f"{number}.yaml")
+    lake.apply()
+    lake.declare({"properties": {"team": "a"}}, "_defaults.yaml")
+    lake.declare({"table": "ods.t0", "drop": "with_data"}, "0.yaml")
+    lake.declare(table("ods.t1", columns=[{"name": "id", "type": "long"}]), "1.yaml")
+    assert lake.run("plan").stdout.splitlines()[-3:-1] == ["Blocked: ods.t1", "Drop table: ods.t0"]
+    assert lake.run("apply", "--yes").stdout.splitlines()[-2] == "Blocked or failed: ods.t1"

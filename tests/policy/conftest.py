@@ -1,4 +1,0 @@
-from tests.hive.conftest import hive
-from tests.retention.conftest import before_commit, local, stage
-
-__all__ = ["before_commit", "hive", "local", "stage"]

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-fast lint bench soak
+.PHONY: demo test test-fast lint docs bench soak
 
 demo: $(VENV)/.core
 	@$(BIN)/python -m demo
@@ -19,6 +19,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m tests.manual.codes_page
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,15 +1,20 @@
-"""What planning finds. Every code is a literal first argument, and has a row in docs/codes.md."""
+"""What planning finds: steps, hazards and blocks."""
 
 import shlex
 from dataclasses import dataclass, field
+from typing import NewType
 
+from reconciler.core.codes import Code
 from reconciler.core.names import TableName, show_table
 from reconciler.core.step import Step
+
+SavedCode = NewType("SavedCode", str)
+"""A code as a saved plan holds it. The release that saved the plan may have had codes that this one lacks."""
 
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    code: str
+    code: Code | SavedCode
     message: str
     line: int = field(default=0, compare=False)
     """In the table's file; 0 for the declaration as a whole."""
@@ -43,7 +48,7 @@ class Findings:
         return self.add(*other.steps, *other.hazards, *other.blocked)
 
 
-def waiver(code: str, allow: tuple[str, ...]) -> str:
+def waiver(code: Code, allow: tuple[str, ...]) -> str:
     """The YAML that ends a block's message. It replaces the table's `allow`, so it keeps what is waived already."""
     return f"\n  allow: [{', '.join(sorted({*allow, code}))}]"
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+from reconciler.core.codes import Code
 from reconciler.core.names import ColumnPath, show_path
 from reconciler.core.units import MIB, show_duration, show_size
 from reconciler.stored.keys import stored_keys
@@ -12,7 +13,7 @@ TARGET_SIZE_PROPERTY = "write.target-file-size-bytes"
 SNAPSHOT_AGE_PROPERTY = "history.expire.max-snapshot-age-ms"
 MIN_SNAPSHOTS_PROPERTY = "history.expire.min-snapshots-to-keep"
 
-WAIVABLE = ("mass-expiry", "outside-partitions", "unverified-neighbours", "upsert-repartition")
+WAIVABLE = (Code.MASS_EXPIRY, Code.OUTSIDE_PARTITIONS, Code.UNVERIFIED_NEIGHBOURS, Code.UPSERT_REPARTITION)
 """The codes that `allow` may hold."""
 
 

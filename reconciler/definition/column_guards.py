@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, compact_command
 from reconciler.core.names import ColumnPath, TableName, show_path
@@ -21,7 +22,7 @@ def equality_delete_blocks(drops: list[DropColumn], table: TableName, facts: Fac
     for drop in drops:
         if ids_within(drop.column) & facts[EqualityDeleteKeys()]:
             yield Block(
-                "column-in-equality-deletes",
+                Code.COLUMN_IN_EQUALITY_DELETES,
                 f"{show_path(drop.path)} cannot be dropped while equality deletes match on it. Run "
                 f"`{compact_command(table)}`, which applies the deletes, then drop it.",
             )
@@ -33,7 +34,7 @@ def ambiguous_name_blocks(columns: tuple[Field, ...]) -> Iterator[Block]:
     for path, column in walk(columns):
         if (first := seen.setdefault(".".join(path), path)) != path:
             yield Block(
-                "ambiguous-column-name",
+                Code.AMBIGUOUS_COLUMN_NAME,
                 f"Iceberg cannot tell {show_path(first)} from {show_path(path)}. Give one of them another name.",
                 column.line,
             )
@@ -46,7 +47,7 @@ def name_mapping_blocks(namings: list[Naming], live: LiveTable, facts: Facts) ->
     for naming in namings:
         if facts[PastNames()].get((naming.parent_id, naming.column.name), frozenset()) - {naming.column.id}:
             yield Block(
-                "name-in-mapping",
+                Code.NAME_IN_MAPPING,
                 f"the name {show_path(naming.path)} has belonged to another column, and this table reads imported "
                 "files by name: they would show that column's values. Choose a name that was never used.",
                 naming.column.line,
@@ -67,7 +68,7 @@ def emptied_struct_blocks(
         leaves = frozenset(each.id for _, each in walk((fields[path],)) if isinstance(each.type, Primitive))
         if facts[FilesWithout(leaves)]:
             yield Block(
-                "struct-emptied",
+                Code.STRUCT_EMPTIED,
                 f"some files would be left with none of the fields of {show_path(path)}, which engines misread. "
                 f"Add the new fields first, run `{compact_command(table, '--all')}`, then drop the old ones.",
                 fields[path].line,

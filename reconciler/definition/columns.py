@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.names import ColumnPath, full_path, show_name, show_path
@@ -109,7 +110,7 @@ class ColumnDiff:
                     f"{show_path((*path, each.name))} is renamed from {' and '.join(map(show_name, old))}, which all "
                     "exist. Keep only the one whose data it should have in renamed_from."
                 )
-                self.findings.add(Block("ambiguous-rename", message, each.line))
+                self.findings.add(Block(Code.AMBIGUOUS_RENAME, message, each.line))
             if old:
                 matches[each.name] = by_name[old[0]]
         renamed = {each.name for each in matches.values()}
@@ -121,7 +122,7 @@ class ColumnDiff:
                     f"{show_path((*path, each.name))} is renamed away and also has a renamed_from that names a live "
                     "column. Apply the first rename alone, then the second; or remove the hint if it is an old one."
                 )
-                self.findings.add(Block("ambiguous-rename", message, each.line))
+                self.findings.add(Block(Code.AMBIGUOUS_RENAME, message, each.line))
         return matches
 
     def _drop(self, column: Field, parent: ColumnPath) -> bool:
@@ -140,7 +141,7 @@ class ColumnDiff:
                 "appeared since. To keep it, remove the entry and declare it. To drop it too:\n"
                 f"  dropped_columns: [{{name: {_entry(path)}, id: {column.id}}}]"
             )
-            self.findings.add(Block("column-reappeared", message, self.declared.source.line_of("dropped_columns")))
+            self.findings.add(Block(Code.COLUMN_REAPPEARED, message, self.declared.source.line_of("dropped_columns")))
         return True
 
     def _names(self, entry: DroppedColumn, column: Field, parent: ColumnPath) -> bool:
@@ -164,7 +165,7 @@ class ColumnDiff:
                     f"  renamed_from: {_yaml(column.name)}\n"
                     f"To have both, declare {show_name(column.name)} too."
                 )
-                self.findings.add(Block("reverted-rename", message, former.line))
+                self.findings.add(Block(Code.REVERTED_RENAME, message, former.line))
             elif twin or not self.declared.keep_extra_columns:
                 renamed = _yaml(twin.name if twin else new[0].name) if twin or len(new) == 1 else "NEW_NAME"
                 declaration = f"type: {_yaml(str(column.type))}" + (", required: true" if column.required else "")
@@ -176,7 +177,7 @@ class ColumnDiff:
                     f"  keep it:    - {{name: {_yaml(column.name)}, {declaration}}}"
                     + ("" if twin else "  (or extra_columns: keep)")
                 )
-                self.findings.add(Block("undeclared-column", message, self.declared.source.line_of("columns")))
+                self.findings.add(Block(Code.UNDECLARED_COLUMN, message, self.declared.source.line_of("columns")))
 
     def _add(self, step: AddColumn) -> None:
         self.findings.add(step)
@@ -185,11 +186,11 @@ class ColumnDiff:
             message = (
                 f"{name} is new and required, but the rows already stored have no value for it. Add it as optional."
             )
-            self.findings.add(Block("required-column", message, column.line))
+            self.findings.add(Block(Code.REQUIRED_COLUMN, message, column.line))
         if column.renamed_from:
             old = ", ".join(map(show_name, column.renamed_from))
             message = f"{name} is added empty: its renamed_from ({old}) names no column of the table"
-            self.findings.add(Hazard("rename-matched-nothing", message, column.line))
+            self.findings.add(Hazard(Code.RENAME_MATCHED_NOTHING, message, column.line))
 
     def _field(self, declared: Field, live: Field, path: ColumnPath) -> Field:
         type_ = self._type(declared, live, path)
@@ -202,7 +203,7 @@ class ColumnDiff:
                     f"{show_path(path)} cannot become required: stored rows may hold NULL, which engines would then "
                     "read as 0 or fail on. Keep it optional, or copy the rows into a new table."
                 )
-                self.findings.add(Block("required-column", message, declared.line))
+                self.findings.add(Block(Code.REQUIRED_COLUMN, message, declared.line))
         if declared.comment != live.comment:
             self.findings.add(CommentColumn(path=path, old=live.comment, new=declared.comment))
         return Field(declared.name, type_, declared.required, declared.comment, live.id, line=declared.line)
@@ -219,7 +220,7 @@ class ColumnDiff:
                 message = (
                     f"a writer widened {show_path(path)} from {new} to {old}: it stays so, and the file should say so"
                 )
-                self.findings.add(Hazard("widened-by-writer", message, declared.line))
+                self.findings.add(Hazard(Code.WIDENED_BY_WRITER, message, declared.line))
                 return old
         elif isinstance(old, Struct) and isinstance(new, Struct):
             return Struct(self._struct(new.fields, old.fields, path, live.id))
@@ -232,9 +233,9 @@ class ColumnDiff:
                 inner.append(self._field(want, have, (*path, have.name)))
                 if isinstance(old, MapOf) and have is old.key and len(self.findings.steps) > before:
                     message = f"the keys of the map {show_path(path)} cannot change. Add a new map column instead."
-                    self.findings.add(Block("type-change", message, declared.line))
+                    self.findings.add(Block(Code.TYPE_CHANGE, message, declared.line))
             return with_children(old, tuple(inner))
-        self.findings.add(Block("type-change", _type_change(path, old, new), declared.line))
+        self.findings.add(Block(Code.TYPE_CHANGE, _type_change(path, old, new), declared.line))
         return old
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.names import show_table
@@ -33,7 +34,7 @@ def plan_drop(declared: DeclaredDrop, live: LiveTable | None, facts: Facts) -> F
             "the table has gc.enabled=false, which says that its files may be another table's. Use `drop: keep_data`, "
             "or set gc.enabled to true first if they are its own."
         )
-        return Findings().add(Block("gc-disabled", message))
+        return Findings().add(Block(Code.GC_DISABLED, message))
     scope = facts[TableDropScope()]
     step = replace(step, folders=scope.folders, files=scope.files, size=scope.size)
     if not step.with_data:
@@ -51,14 +52,14 @@ def _identity_block(declared: DeclaredDrop, live: LiveTable, *, dropped_before: 
         return None
     way_out = f"If this is the table that you mean to drop, add:\n  drop_id: {live.identity}"
     if declared.drop_id is not None:
-        return Block("table-reappeared", f"the table under this name is not the one that drop_id names. {way_out}")
+        return Block(Code.TABLE_REAPPEARED, f"the table under this name is not the one that drop_id names. {way_out}")
     if dropped_before:
         return Block(
-            "table-reappeared", f"a table was dropped under this name, and this one has appeared since. {way_out}"
+            Code.TABLE_REAPPEARED, f"a table was dropped under this name, and this one has appeared since. {way_out}"
         )
     if not is_adopted(live):
         how = "this table under this name" if live.record else "this table"
-        return Block("drop-not-adopted", f"no apply has ever managed {how}, so the name may be a slip. {way_out}")
+        return Block(Code.DROP_NOT_ADOPTED, f"no apply has ever managed {how}, so the name may be a slip. {way_out}")
     return None
 
 
@@ -70,7 +71,7 @@ def _check_deletion(declared: DeclaredDrop, live: LiveTable | None, scope: DropS
             "only the catalog's server can purge this table, and it would also delete "
             f"{count(scope.borrowed, 'file')} that the table borrows from outside its folders."
         )
-        return Findings().add(Block("files-borrowed", message))
+        return Findings().add(Block(Code.FILES_BORROWED, message))
     return may_empty_folders(live, scope.folders, declared, facts)
 
 
@@ -80,12 +81,14 @@ def _leftovers(scope: DropScope) -> list[Hazard]:
             "the catalog vends no credentials for a dropped table, so whatever is left in "
             f"{some(list(scope.folders))} stays. To have it deleted, first set storage credentials of your own"
         )
-        return [Hazard("files-stay", message)]
+        return [Hazard(Code.FILES_STAY, message)]
     kinds = {
         "that it borrows from outside its folders": scope.borrowed,
         "in its folders that its metadata does not name": scope.strays,
     }
-    return [Hazard("files-stay", f"not deleted: {count(files, 'file')} {why}") for why, files in kinds.items() if files]
+    return [
+        Hazard(Code.FILES_STAY, f"not deleted: {count(files, 'file')} {why}") for why, files in kinds.items() if files
+    ]
 
 
 def _registration(declared: DeclaredDrop, step: DropTable, scope: DropScope) -> list[Hazard]:
@@ -95,7 +98,7 @@ def _registration(declared: DeclaredDrop, step: DropTable, scope: DropScope) -> 
     if scope.borrowed:
         borrowed = count(scope.borrowed, "file")
         message += f". It borrows {borrowed} from outside its folders, which their owner may then delete"
-    return [Hazard("files-stay", message)]
+    return [Hazard(Code.FILES_STAY, message)]
 
 
 def how_to_register(table: str, metadata_location: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Hazard
 from reconciler.core.layout import IDENTITY, TIMESTAMPS
 from reconciler.core.names import ColumnPath, show_path
@@ -39,14 +40,14 @@ def definition_hazards(
                 f"the table will have {len(result.specs)} partition specs, and queries plan each one apart. With "
                 "files.rewrite_old_partitions and retention.snapshots the old ones go."
             )
-            yield Hazard("many-partition-specs", message, line)
+            yield Hazard(Code.MANY_PARTITION_SPECS, message, line)
         yield from upsert_hazards(declared, live, result, situation.facts)
         relaid = any(isinstance(s, PartitionStep) and not isinstance(s, RenamePartitionField) for s in change.steps)
         if relaid and live.has_rows and not (declared.policy.files and declared.policy.files.rewrite_old_partitions):
             yield from _old_layouts(live, result, situation, line)
     dropped = [show_path(step.path) for step in change.steps if isinstance(step, DropColumn)]
     if dropped and result.has_rows:
-        yield Hazard("dropped-column-bytes", f"{', '.join(dropped)}: {when_erased(situation, rewritten=False)}")
+        yield Hazard(Code.DROPPED_COLUMN_BYTES, f"{', '.join(dropped)}: {when_erased(situation, rewritten=False)}")
 
 
 def _case_twins(live: LiveTable | None, result: LiveTable) -> Iterator[Hazard]:
@@ -56,7 +57,7 @@ def _case_twins(live: LiveTable | None, result: LiveTable) -> Iterator[Hazard]:
         first = seen.setdefault((*path[:-1], path[-1].lower()), path)
         if first != path and not {first, path} <= known:
             message = f"{show_path(first)} and {show_path(path)} differ only in letter case, which most SQL ignores"
-            yield Hazard("names-differ-in-case", message, column.line)
+            yield Hazard(Code.NAMES_DIFFER_IN_CASE, message, column.line)
 
 
 def _partition_per_value(live: LiveTable | None, result: LiveTable, line: int) -> Iterator[Hazard]:
@@ -67,7 +68,7 @@ def _partition_per_value(live: LiveTable | None, result: LiveTable, line: int) -
         if each.id not in known and each.transform == IDENTITY and type_ in TIMESTAMPS | {"time", "float", "double"}:
             advice = f"; day({each.expression}) is the usual choice" if type_ in TIMESTAMPS else ""
             message = f"{each.expression} is a {type_}, so each distinct value makes a partition{advice}"
-            yield Hazard("partition-per-value", message, line)
+            yield Hazard(Code.PARTITION_PER_VALUE, message, line)
 
 
 def _old_layouts(live: LiveTable, result: LiveTable, situation: Situation, line: int) -> Iterator[Hazard]:
@@ -76,7 +77,7 @@ def _old_layouts(live: LiveTable, result: LiveTable, situation: Situation, line:
         if spec.id != result.spec_id and sizes.get(spec.id) and str(spec) != _layout(result):
             layout = str(spec) if str(spec) == "unpartitioned" else f"partitioned by {spec}"
             message = f"{show_size(sizes[spec.id])} stays {layout}; files.rewrite_old_partitions would move it"
-            yield Hazard("old-partition-layout", message, line)
+            yield Hazard(Code.OLD_PARTITION_LAYOUT, message, line)
 
 
 def _layout(table: LiveTable) -> str:
@@ -91,7 +92,7 @@ def inherited_deletions(declared: DeclaredTable, steps: list[Step]) -> Iterator[
     settings = declared.policy.settings()
     for key, kind in _DELETIONS.items():
         if key in settings and key in declared.source.inherited and any(_brings(s, key, kind) for s in steps):
-            yield Hazard("inherited-deletion", f"{key}: {settings[key]} comes from {declared.source.inherited[key]}")
+            yield Hazard(Code.INHERITED_DELETION, f"{key}: {settings[key]} comes from {declared.source.inherited[key]}")
 
 
 def _brings(step: Step, key: str, kind: type[Step]) -> bool:

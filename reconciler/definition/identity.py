@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block
 from reconciler.core.names import TableName, show_table
 from reconciler.core.table import Declaration, DeclaredTable, LiveTable, Occupant
@@ -17,7 +18,7 @@ def identify(declaration: Declaration, observe: Observe) -> LiveTable | Block | 
         if len(former) > 1:
             names = " and ".join(show_table(each.name) for each in former)
             message = f"the table is renamed from {names}, which all exist. Keep only the one that you mean."
-            return Block("ambiguous-rename", message, declaration.source.line_of("renamed_from"))
+            return Block(Code.AMBIGUOUS_RENAME, message, declaration.source.line_of("renamed_from"))
         found = former[0] if former else None
     if not isinstance(found, Occupant):
         return found
@@ -27,9 +28,9 @@ def identify(declaration: Declaration, observe: Observe) -> LiveTable | Block | 
             f"{name} is {found.what}, and formats are never converted. Declare `format: {found.format}`, "
             "or choose another name."
         )
-        return Block("format-differs", message, declaration.source.line_of("format"))
+        return Block(Code.FORMAT_DIFFERS, message, declaration.source.line_of("format"))
     return Block(
-        "not-a-table", f"{name} is {found.what}. Choose another name, or remove it with the tool that made it."
+        Code.NOT_A_TABLE, f"{name} is {found.what}. Choose another name, or remove it with the tool that made it."
     )
 
 
@@ -52,6 +53,6 @@ def successor(declaration: Declaration, observe: Observe) -> LiveTable | Block |
 
 def rename_pending(new: TableName) -> Block:
     return Block(
-        "rename-pending",
+        Code.RENAME_PENDING,
         f"the table that has this name is to become {show_table(new)}. Apply that rename first, then apply again.",
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from reconciler.core.codes import Code
 from reconciler.core.engine_options import engine_option
 from reconciler.core.findings import Hazard
 from reconciler.core.table import DeclaredTable, LiveTable
@@ -19,4 +20,4 @@ def inert_property_hazards(declared: DeclaredTable, live: LiveTable | None) -> I
         defaults = declared.source.inherited.get(f"properties.{key}")
         place = f" (set in {defaults})" if defaults else ""
         message = f"{key}{place} is an option of an engine's CREATE TABLE. As a property, {effect}: {option.advice}"
-        yield Hazard("inert-property", message, declared.source.line_of("properties"))
+        yield Hazard(Code.INERT_PROPERTY, message, declared.source.line_of("properties"))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings
 from reconciler.core.layout import IDENTITY, TIMESTAMPS, VOID, PartitionField, Spec, Transform
 from reconciler.core.names import ColumnPath, show_name
@@ -92,7 +93,7 @@ class PartitionDiff:
                 f"the partition name {show_name(new.name)} has stood for another field, and reusing it breaks engines' "
                 f"metadata tables. Give {new.expression} another name with `as`, or none."
             )
-            self.findings.add(Block("partition-name-taken", message, self.line))
+            self.findings.add(Block(Code.PARTITION_NAME_TAKEN, message, self.line))
         return new
 
     def _pair(self, unwanted: list[PartitionField], added: list[PartitionField]) -> dict[int, PartitionField]:
@@ -135,7 +136,7 @@ def name_clash_blocks(specs: tuple[Spec, ...], columns: dict[ColumnPath, Field],
     }
     for name, (each, column) in clashes.items():
         yield Block(
-            "partition-name-taken",
+            Code.PARTITION_NAME_TAKEN,
             f"{name} is the name of the partition field {each.expression}, in the current or an earlier partitioning, "
             "and engines cannot load a table that has another column of that name. Choose another name for the column.",
             column.line or line,

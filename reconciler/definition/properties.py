@@ -1,5 +1,6 @@
 """Declared properties, and the record of what we manage."""
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings
 from reconciler.core.names import TableName
 from reconciler.core.policy import Policy
@@ -50,7 +51,7 @@ def unknown_column_blocks(declared: DeclaredTable, columns: tuple[Field, ...]) -
     """Java refuses every later change of properties while one names a column that is not there."""
     return [
         Block(
-            "property-names-no-column",
+            Code.PROPERTY_NAMES_NO_COLUMN,
             f"the property {key} names a column that the table will not have. Rename or remove the property.",
             declared.source.line_of("properties"),
         )

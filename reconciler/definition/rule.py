@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import count
 
 from reconciler.core import locations
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.layout import Spec
@@ -37,7 +38,7 @@ def plan_definition(declared: DeclaredTable, live: LiveTable | None, facts: Fact
         result = _evolve(declared, live, facts, findings)
     elif declared.foreign_definition:
         message = "the table does not exist, and `definition: external` leaves creating it to another tool"
-        return None, findings.add(Hazard("table-absent", message))
+        return None, findings.add(Hazard(Code.TABLE_ABSENT, message))
     else:
         result = _create(declared, facts, findings)
         findings.add(*dropped_table_blocks(declared, facts))
@@ -91,7 +92,7 @@ def _create(declared: DeclaredTable, facts: Facts, findings: Findings) -> LiveTa
     findings.add(CreateTable(definition=result.definition, policy=declared.policy))
     if declared.renamed_from:
         message = "the table is created empty: its renamed_from names no table of the catalog"
-        findings.add(Hazard("rename-matched-nothing", message, declared.source.line_of("renamed_from")))
+        findings.add(Hazard(Code.RENAME_MATCHED_NOTHING, message, declared.source.line_of("renamed_from")))
     if blocks := may_create(declared, facts):
         findings.add(*blocks)
     elif declared.format == "iceberg" and location and facts[HoldsFiles(location)]:
@@ -99,7 +100,7 @@ def _create(declared: DeclaredTable, facts: Facts, findings: Findings) -> LiveTa
             f"{location} already holds files, perhaps another environment's. Choose an empty folder or, if they are "
             "this table's, register it in the catalog first."
         )
-        findings.add(Block("location-not-empty", message, declared.source.line_of("location")))
+        findings.add(Block(Code.LOCATION_NOT_EMPTY, message, declared.source.line_of("location")))
     return result
 
 
@@ -130,7 +131,7 @@ def _evolve_structure(declared: DeclaredTable, live: LiveTable, facts: Facts, fi
             f"the table is at {old.location}, not {new.location}, and moving it would leave its files behind. "
             "Declare the live location, or none."
         )
-        findings.add(Block("location-differs", message, declared.source.line_of("location")))
+        findings.add(Block(Code.LOCATION_DIFFERS, message, declared.source.line_of("location")))
 
     column_diff = ColumnDiff(declared, live, facts)
     columns = column_diff.evolve()
@@ -172,7 +173,7 @@ def _format_version(declared: DeclaredTable, live: LiveTable, findings: Findings
         message = (
             f"the table has format {old}, and cannot go back to {new}. Declare {old}, or leave format_version out."
         )
-        findings.add(Block("format-downgrade", message, declared.source.line_of("format_version")))
+        findings.add(Block(Code.FORMAT_DOWNGRADE, message, declared.source.line_of("format_version")))
         return old
     findings.add(UpgradeFormat(old=old, new=new))
     return new

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Findings, Hazard, waiver
 from reconciler.core.layout import VOID, Spec
@@ -31,7 +32,7 @@ def release_specs(drops: list[DropColumn], specs: tuple[Spec, ...], current: Spe
                 f"{name} has been a partition column, which format 1 never forgets. Keep it, and apply "
                 "`format_version: 2` first."
             )
-            findings.add(Block("column-in-partition-spec", message))
+            findings.add(Block(Code.COLUMN_IN_PARTITION_SPEC, message))
         elif used := [spec for spec in naming if spec.id in facts[SpecsInUse()]]:
             message = (
                 f"{name} cannot be dropped while a kept snapshot has files partitioned by {used[0]}. Keep the column "
@@ -40,7 +41,7 @@ def release_specs(drops: list[DropColumn], specs: tuple[Spec, ...], current: Spe
                 "  retention: {snapshots: 7d}\n"
                 "Drop it once the snapshots from before the rewrite have expired."
             )
-            findings.add(Block("column-in-partition-spec", message))
+            findings.add(Block(Code.COLUMN_IN_PARTITION_SPEC, message))
         else:
             findings.add(*(s for spec in naming if (s := RemovePartitionSpec(spec=spec)) not in findings.steps))
     return findings
@@ -57,14 +58,16 @@ def spec_change_blocks(
             "committed after the spec was removed, the table would be unreadable. Keep the column, apply the new "
             "partitioning, and drop the column once those jobs have finished."
         )
-        blocks.append(Block("column-in-partition-spec", message, line))
-    is_waived = "upsert-repartition" in declared.policy.allow
+        blocks.append(Block(Code.COLUMN_IN_PARTITION_SPEC, message, line))
+    is_waived = Code.UPSERT_REPARTITION in declared.policy.allow
     if not is_waived and _misses_deletes(declared, live, new) and _takes_upserts(declared, live, facts):
         message = (
             f"{_MISSED}. Stop the jobs that upsert, apply with the lines below, and start the jobs again once the "
             "apply has moved every file:\n  files: {rewrite_old_partitions: true}"
         )
-        blocks.append(Block("upsert-repartition", message + waiver("upsert-repartition", declared.policy.allow), line))
+        blocks.append(
+            Block(Code.UPSERT_REPARTITION, message + waiver(Code.UPSERT_REPARTITION, declared.policy.allow), line)
+        )
     return blocks
 
 
@@ -75,7 +78,7 @@ def upsert_hazards(declared: DeclaredTable, live: LiveTable, result: LiveTable, 
         message = (
             f"{_MISSED}. Keep the jobs that upsert stopped until files.rewrite_old_partitions has moved every file."
         )
-        yield Hazard("upsert-repartition", message, declared.source.line_of("partition_by"))
+        yield Hazard(Code.UPSERT_REPARTITION, message, declared.source.line_of("partition_by"))
 
 
 def _misses_deletes(declared: DeclaredTable, live: LiveTable, new: Spec) -> bool:

@@ -6,6 +6,7 @@ cover a later drop.
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from reconciler.core.codes import Code
 from reconciler.core.drop_trace import DropTrace
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Hazard
@@ -30,7 +31,7 @@ def dropped_table_blocks(declared: DeclaredTable, facts: Facts) -> Iterator[Bloc
                 f"start_empty asks for an empty table, but the files in {location} would be its rows. Choose an empty "
                 "folder or, to have those rows back, remove start_empty."
             )
-            yield Block("location-not-empty", message, declared.source.line_of("start_empty"))
+            yield Block(Code.LOCATION_NOT_EMPTY, message, declared.source.line_of("start_empty"))
     elif not over_files or (trace.unfinished and trace.unfinished.with_data):
         back = {
             "iceberg": "register the metadata file that the drop printed, and apply again",
@@ -40,7 +41,7 @@ def dropped_table_blocks(declared: DeclaredTable, facts: Facts) -> Iterator[Bloc
             f"a table of this name was dropped, and declaring it again would create an empty one, not bring its rows "
             f"back. If its files were kept or you have restored them, {back}. {_start_empty(declared, identity)}"
         )
-        yield Block("table-was-dropped", message)
+        yield Block(Code.TABLE_WAS_DROPPED, message)
 
 
 def lookalike_blocks(declared: DeclaredTable, others: Iterable[LiveTable]) -> Iterator[Block]:
@@ -52,13 +53,13 @@ def lookalike_blocks(declared: DeclaredTable, others: Iterable[LiveTable]) -> It
                 f"{name} exists as {'a Hive' if other.format == 'hive' else 'an Iceberg'} table, and formats are never "
                 f"converted, so this would create an empty table beside it. Declare `format: {other.format}`. {way_out}"
             )
-            yield Block("format-differs", message, declared.source.line_of("format"))
+            yield Block(Code.FORMAT_DIFFERS, message, declared.source.line_of("format"))
         else:
             message = (
                 f"this would create an empty table, but the name may mean {name}, which has no file. To manage that "
                 f"table, write `table: {name}`. To give it this name, add `renamed_from: {name}`. {way_out}"
             )
-            yield Block("table-has-another-name", message, declared.source.line_of("table"))
+            yield Block(Code.TABLE_HAS_ANOTHER_NAME, message, declared.source.line_of("table"))
 
 
 def renamed_and_dropped_blocks(declared: DeclaredTable, later_name: TableName, trace: DropTrace) -> Iterator[Block]:
@@ -68,7 +69,7 @@ def renamed_and_dropped_blocks(declared: DeclaredTable, later_name: TableName, t
             f"the table of this name was renamed to {show_table(later_name)} and then dropped. Declaring it again "
             f"would create an empty one, not bring its rows back. {_start_empty(declared, trace.dropped)}"
         )
-        yield Block("table-was-dropped", message)
+        yield Block(Code.TABLE_WAS_DROPPED, message)
 
 
 def folder_holds_a_table(folder: str, tables: Sequence[LiveTable]) -> Hazard:
@@ -78,7 +79,9 @@ def folder_holds_a_table(folder: str, tables: Sequence[LiveTable]) -> Hazard:
         whose = f"the table {name}. If you mean that table, add `renamed_from: {name}`"
     else:
         whose = "a table that this catalog does not have. If you mean that table, check the catalog or register it"
-    return Hazard("folder-holds-a-table", f"the table is created empty, though its usual folder {folder} holds {whose}")
+    return Hazard(
+        Code.FOLDER_HOLDS_A_TABLE, f"the table is created empty, though its usual folder {folder} holds {whose}"
+    )
 
 
 def _start_empty(declared: DeclaredTable, identity: str) -> str:
@@ -113,4 +116,4 @@ def dropped_column_blocks(
             "NULLs, not bring its values back. They can still be read from the snapshots before the drop, while those "
             f"are kept. If you do want a new, empty column, give it{inline}:\n  start_empty: {max(dropped)}"
         )
-        yield Block("column-was-dropped", message, column.line)
+        yield Block(Code.COLUMN_WAS_DROPPED, message, column.line)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from heapq import nlargest
 from typing import Any
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Question
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.policy import Policy
@@ -80,7 +81,7 @@ def review(step: RemoveOrphans, situation: Situation) -> Findings:
         return Findings().add(*blocks)
     findings = Findings()
     for reason, files in found.spared.items():
-        findings.add(Hazard("files-spared", f"{count(files, 'unreferenced file')} will stay: {reason}"))
+        findings.add(Hazard(Code.FILES_SPARED, f"{count(files, 'unreferenced file')} will stay: {reason}"))
     will_roll = _log_will_roll(found, situation)
     if not (found.sizes or will_roll):
         return findings
@@ -116,11 +117,11 @@ def _blocks(found: Orphans, situation: Situation) -> list[Block]:
             f"{listed} looks like an orphan, but may be the file that the metadata calls {named}. Spell the table's "
             "location as its files do or, if the first is only a copy, delete it by hand."
         )
-        return [Block("path-mismatch", message)]
+        return [Block(Code.PATH_MISMATCH, message)]
     if found.unlisted:
         message = (
             f"the current snapshot needs {some(list(found.unlisted), 2)}, which the listing does not hold, so the "
             "listing cannot be trusted. Restore what is missing, or check the permission to list."
         )
-        return [Block("listing-incomplete", message)]
+        return [Block(Code.LISTING_INCOMPLETE, message)]
     return [gc_disabled("retention.orphan_files")] if found.sizes and not live.gc_enabled else []

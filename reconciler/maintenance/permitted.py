@@ -7,6 +7,7 @@ is not enough, because nobody may have reviewed its plan.
 from dataclasses import replace
 from datetime import timedelta
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Findings, Hazard
 from reconciler.core.policy import MIN_SNAPSHOTS_PROPERTY, Policy, RowRetention
@@ -20,8 +21,6 @@ from reconciler.maintenance.rows import column
 from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
 from reconciler.maintenance.timeline import MAX_REF_AGE_PROPERTY
-
-STOPPED = "maintenance-stopped"
 
 
 def permitted_policy(declaration: Declaration | None, live: LiveTable, facts: Facts) -> tuple[Policy, Findings]:
@@ -44,7 +43,7 @@ def permitted_policy(declaration: Declaration | None, live: LiveTable, facts: Fa
             f"the file keeps more than the policy that was last applied ({listing(held)}), so maintenance deletes "
             "only what both allow. Apply the file to make them agree"
         )
-        findings.add(Hazard("policy-not-applied", message, declaration.source.line_of("retention")))
+        findings.add(Hazard(Code.POLICY_NOT_APPLIED, message, declaration.source.line_of("retention")))
     return policy, findings
 
 
@@ -56,7 +55,7 @@ def stopped(declaration: Declaration | None, why: str) -> list[Hazard]:
     ):
         return []
     message = f"this table is not being maintained: {why}. Run `reconcile apply` without `--only maintenance`"
-    return [Hazard("maintenance-stopped", message)]
+    return [Hazard(Code.MAINTENANCE_STOPPED, message)]
 
 
 def permits(policy: Policy, step: MaintenanceStep, live: LiveTable) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings
 from reconciler.core.formats import FormatName
 from reconciler.core.policy import Policy
@@ -23,7 +24,7 @@ from reconciler.maintenance.snapshots import rule as snapshots
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
 from reconciler.ownership.guard import may_commit
 
-_DOUBTS = ("maintenance-failed", "metadata-unreadable", "files-on-hold")
+_DOUBTS = (Code.MAINTENANCE_FAILED, Code.METADATA_UNREADABLE, Code.FILES_ON_HOLD)
 
 
 def requests(live: LiveTable, policy: Policy, now: datetime) -> list[MaintenanceStep]:
@@ -64,7 +65,7 @@ def _review_iceberg(step: MaintenanceStep, situation: Situation) -> Findings:
 
 def _on_hold(reason: str) -> Block:
     return Block(
-        "files-on-hold",
+        Code.FILES_ON_HOLD,
         f"retention deletes nothing here, because in an earlier run {reason}. Once you have what you need, let "
         f"retention go on with:\n  ALTER TABLE ... UNSET TBLPROPERTIES ('{HOLD}')",
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block
 from reconciler.core.step import MaintenanceStep
 from reconciler.core.units import count, show_size
@@ -36,11 +37,11 @@ class RetentionStep(MaintenanceStep):
 
 def gc_disabled(key: str) -> Block:
     return Block(
-        "gc-disabled",
+        Code.GC_DISABLED,
         f"gc.enabled is false, which says that other tables may use this one's files, so {key} deletes nothing. "
         f"Set `{key.rpartition('.')[2]}: off` or, if the files are this table's alone, set gc.enabled to true.",
     )
 
 
 def unreadable_metadata(reason: str) -> Block:
-    return Block("metadata-unreadable", f"there is no telling which files are still needed, so none goes: {reason}")
+    return Block(Code.METADATA_UNREADABLE, f"there is no telling which files are still needed, so none goes: {reason}")

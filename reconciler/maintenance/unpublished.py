@@ -5,6 +5,7 @@ A branch can be fast-forwarded, and a staged overwrite cherry-picked, only while
 
 from dataclasses import replace
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.properties import wap_enabled
 from reconciler.core.units import show_duration, some
@@ -25,7 +26,7 @@ def protect_unpublished(findings: Findings, situation: Situation) -> Findings:
             f"{show_duration(PUBLISHING_TIME)} after the first unpublished commit."
         )
         is_routine = isinstance(step, Compact) and not step.on_demand
-        notice = Hazard("awaiting-publish", message) if is_routine else Block("awaiting-publish", message)
+        notice = Hazard(Code.AWAITING_PUBLISH, message) if is_routine else Block(Code.AWAITING_PUBLISH, message)
         return replace(findings, steps=[]).add(notice)
 
     stranded = [each.name for each in timeline.unpublished() if each.needs_main_unchanged]
@@ -36,7 +37,7 @@ def protect_unpublished(findings: Findings, situation: Situation) -> Findings:
             f"compaction moves {some(level)} along with main, with the same rows, so that the next write to it can "
             "be published"
         )
-        findings.add(Hazard("branch-follows-main", message))
+        findings.add(Hazard(Code.BRANCH_FOLLOWS_MAIN, message))
     else:
         stranded += level
     if stranded:
@@ -46,7 +47,7 @@ def protect_unpublished(findings: Findings, situation: Situation) -> Findings:
 
 def publish_will_fail(label: str, names: list[str]) -> Hazard:
     return Hazard(
-        "publish-will-fail",
+        Code.PUBLISH_WILL_FAIL,
         f"after the step `{label}`, it may no longer be possible to fast-forward main to {some(names)}, or to "
         "cherry-pick it. Publish anything that you need first, and start the next audit from main's new head.",
     )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from reconciler.core import locations
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Findings
 from reconciler.core.properties import WRITE_PATHS, metadata_folder, own_folders
@@ -173,7 +174,7 @@ def _check_owner_and_borrowers(
 def _check_unreadable(
     unreadable: Sequence[Unreadable], suspects: Sequence[Unreadable], step: str, permissions: Permissions
 ) -> Findings:
-    if suspects and "unverified-neighbours" not in permissions.allow:
+    if suspects and Code.UNVERIFIED_NEIGHBOURS not in permissions.allow:
         return Findings().add(messages.unverified_neighbours(suspects, step, permissions.allow))
     waived = set(suspects)
     others = [each for each in unreadable if each not in waived]

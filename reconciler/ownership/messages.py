@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Hazard, compact_command, waiver
 from reconciler.core.units import count, some
 from reconciler.ownership.questions import ForeignFile, Neighbour, Origin, Unreadable
@@ -19,7 +20,7 @@ def _with_reasons(unreadable: Sequence[Unreadable]) -> str:
 
 def location_is_root(root: str) -> Block:
     return Block(
-        "location-is-root",
+        Code.LOCATION_IS_ROOT,
         f"the table's folders include {root}, which is the root of a bucket, warehouse or namespace. Any file there "
         "may be another table's, so nothing is deleted. Remove this table's files by hand.",
     )
@@ -27,7 +28,7 @@ def location_is_root(root: str) -> Block:
 
 def shared_location(tables: Sequence[Neighbour]) -> Block:
     return Block(
-        "shared-location",
+        Code.SHARED_LOCATION,
         f"the table's folders overlap those of {_with_folders(tables)}. A file there may be that table's, so nothing "
         "is deleted. Move the other table out or remove its catalog entry, or delete this table's files by hand.",
     )
@@ -35,7 +36,7 @@ def shared_location(tables: Sequence[Neighbour]) -> Block:
 
 def location_taken(tables: Sequence[Neighbour], line: int) -> Block:
     return Block(
-        "shared-location",
+        Code.SHARED_LOCATION,
         f"the new table's folders would overlap those of {_with_folders(tables)}. Cleaning up or overwriting one of "
         "the tables would then delete the other's files. Give the new table a `location` of its own.",
         line,
@@ -44,7 +45,7 @@ def location_taken(tables: Sequence[Neighbour], line: int) -> Block:
 
 def metadata_in_use(tables: Sequence[Neighbour], setting: str) -> Block:
     return Block(
-        "shared-location",
+        Code.SHARED_LOCATION,
         f"{some([each.label for each in tables])} is registered from one of this table's metadata files. Under "
         f"{setting}, a commit can delete that file, which would make the copy unreadable. Remove the copy's catalog "
         "entry, or set the property to false.",
@@ -59,7 +60,7 @@ def foreign_metadata(files: Sequence[ForeignFile]) -> Block:
         else "it, and the unknown commits before it,"
     )
     return Block(
-        "shared-location",
+        Code.SHARED_LOCATION,
         "the table's folders hold the metadata of another table, or of commits that this catalog has not seen: "
         f"{some([each.location for each in files], 2)}. Another catalog may be using the files there, so nothing is "
         f"deleted. If no catalog points at that metadata, delete {earlier} by hand.",
@@ -72,7 +73,7 @@ def not_owned(location: str, origin: Origin, consequence: str) -> Block:
     else:
         why = f"The table was first managed in another catalog, as environment {origin.other_catalog}"
     return Block(
-        "files-not-owned",
+        Code.FILES_NOT_OWNED,
         f"the table's files may be another catalog's, so {consequence}. {why}. If this is a copy that was "
         "registered here, leave deleting to the original. If the folder is this table's alone, list this environment "
         f"in the table's file, and run a full apply:\n  owns_files: [{origin.environment}]",
@@ -83,7 +84,7 @@ def files_borrowed(tables: Sequence[Neighbour]) -> Block:
     first = tables[0]
     command = "a rewrite of all its files" if first.where else f"`{compact_command(first.name, '--all')}`"
     return Block(
-        "files-borrowed",
+        Code.FILES_BORROWED,
         f"{some([each.label for each in tables])} reads files in this table's folders, so nothing there is deleted. "
         f"Give that table its own copies with {command} and expire its snapshots, or drop it first.",
     )
@@ -93,7 +94,7 @@ def files_shared(users: Sequence[str]) -> Hazard:
     """`users` has an entry for each file."""
     afterwards = "retention.orphan_files can free them once you have removed that table or metadata file"
     return Hazard(
-        "files-shared",
+        Code.FILES_SHARED,
         f"{count(len(users), 'file')} that this table no longer needs will stay, for the sake of "
         f"{some(list(dict.fromkeys(users)), 2)}. {afterwards}",
     )
@@ -101,25 +102,25 @@ def files_shared(users: Sequence[str]) -> Hazard:
 
 def unverified_neighbours(unreadable: Sequence[Unreadable], step: str, allow: tuple[str, ...]) -> Block:
     return Block(
-        "unverified-neighbours",
+        Code.UNVERIFIED_NEIGHBOURS,
         f"{_with_reasons(unreadable)}, and may use files in this table's folders, so {step} is put off. Fix that. "
-        f"If you are sure that it uses no file here, add:{waiver('unverified-neighbours', allow)}",
+        f"If you are sure that it uses no file here, add:{waiver(Code.UNVERIFIED_NEIGHBOURS, allow)}",
     )
 
 
 def unchecked_neighbours(unreadable: Sequence[Unreadable]) -> Hazard:
     return Hazard(
-        "unchecked-neighbours",
+        Code.UNCHECKED_NEIGHBOURS,
         f"{_with_reasons(unreadable)}. If it reads files of this table, they will be deleted all the same",
     )
 
 
 def newly_unchecked(planned: Sequence[Hazard], now: Sequence[Hazard]) -> list[str]:
     """Names the tables that can no longer be read, if the plan promised to leave files for another table."""
-    if not any(each.code == "files-shared" for each in planned):
+    if not any(each.code == Code.FILES_SHARED for each in planned):
         return []
     before, after = (
-        {each.message.partition(_UNREAD)[0] for each in hazards if each.code == "unchecked-neighbours"}
+        {each.message.partition(_UNREAD)[0] for each in hazards if each.code == Code.UNCHECKED_NEIGHBOURS}
         for hazards in (planned, now)
     )
     return [f"{labels}{_UNREAD}" for labels in sorted(after - before)]

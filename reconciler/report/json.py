@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reconciler.core.errors import ReconcileError
-from reconciler.core.findings import Block, Hazard, Notice
+from reconciler.core.findings import Block, Hazard, Notice, SavedCode
 from reconciler.core.names import show_table
 from reconciler.core.plan import Plan, TablePlan, TableResult
 from reconciler.core.step import Step
@@ -110,8 +110,8 @@ def _parse_table(stored: StoredTablePlan, kinds: dict[str, type[Step]]) -> Table
         from_stored(DeclaredDrop, stored["drop"]) if is_drop else from_stored(DeclaredTable, stored["declared"]),
         stored["name"],
         tuple(from_stored(kinds[step["kind"]], step["details"]) for step in stored["steps"]),
-        tuple(Hazard(each["code"], each["message"], each["line"]) for each in stored["hazards"]),
-        tuple(Block(each["code"], each["message"], each["line"]) for each in stored["blocked"]),
+        tuple(Hazard(SavedCode(each["code"]), each["message"], each["line"]) for each in stored["hazards"]),
+        tuple(Block(SavedCode(each["code"]), each["message"], each["line"]) for each in stored["blocked"]),
         stored["error"],
         stored["basis"],
     )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from reconciler.core.codes import Code
 from reconciler.core.names import show_table
 from reconciler.core.plan import Plan, TablePlan, TableResult
 from reconciler.core.secrets import redact
@@ -154,9 +155,9 @@ def _entry(group: list[TablePlan], catalog: str | None, *, unfolded: bool = Fals
     else:
         marks.append(_tally(step.label for step in table.steps))
     marks += ["<b>destructive</b>"] if _is_destructive(table) else []
-    if text.has_hazard(table, "consumer-breaks"):
+    if text.has_hazard(table, Code.CONSUMER_BREAKS):
         marks.append("<b>breaks queries</b>")
-    marks += ["no longer declared"] if text.has_hazard(table, "no-longer-declared") else []
+    marks += ["no longer declared"] if text.has_hazard(table, Code.NO_LONGER_DECLARED) else []
     marks += [count(len(table.hazards), "hazard")] if table.hazards else []
     blocks = [_fence(_plain(_diff_lines(table)), "diff")]
     if len(group) > 1:

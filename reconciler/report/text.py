@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import TextWrapper
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Notice
 from reconciler.core.names import TableName, show_table
 from reconciler.core.plan import Plan, TablePlan, TableResult
@@ -107,7 +108,7 @@ def totals(plan: Plan) -> str:
     return " ".join([f"Plan: {pending}." if (pending := work(plan)) else "No changes.", *remainder(plan)])
 
 
-def has_hazard(table: TablePlan, code: str) -> bool:
+def has_hazard(table: TablePlan, code: Code) -> bool:
     return any(hazard.code == code for hazard in table.hazards)
 
 
@@ -119,7 +120,7 @@ def work(plan: Plan) -> str:
         "to drop": signs["-"],
         "blocked": sum(bool(table.blocked) for table in plan.tables),
         "failed": sum(bool(table.error) for table in plan.tables),
-        "not known": sum(table_sign(table) == "!" and has_hazard(table, "needs-catalog") for table in plan.tables),
+        "not known": sum(table_sign(table) == "!" and has_hazard(table, Code.NEEDS_CATALOG) for table in plan.tables),
     }
     shown = ", ".join(f"{number:,} {what}" for what, number in counts.items() if number)
     destructive = sum(step.destructive for table in plan.tables for step in table.steps)

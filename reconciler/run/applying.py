@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
+from reconciler.core.codes import Code
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block
@@ -246,7 +247,7 @@ class _TableRun:
 
 
 def _stale(changes: list[str]) -> Block:
-    return Block("stale-plan", f"the table has changed since the plan was made: {some(changes)}. Plan again.")
+    return Block(Code.STALE_PLAN, f"the table has changed since the plan was made: {some(changes)}. Plan again.")
 
 
 def _no_longer_allowed(step: Step) -> Block:
@@ -254,7 +255,7 @@ def _no_longer_allowed(step: Step) -> Block:
         f"the plan would {step.summary}, but the table's file or its applied policy no longer allows that, or the file "
         "is missing or invalid. Plan again."
     )
-    return Block("stale-plan", message)
+    return Block(Code.STALE_PLAN, message)
 
 
 def _require_unchanged(changes: list[str]) -> None:

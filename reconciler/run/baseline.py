@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from posixpath import basename, dirname
 
+from reconciler.core.codes import Code
 from reconciler.core.errors import ReconcileError
 from reconciler.core.findings import Hazard
 from reconciler.core.names import TableName
@@ -63,7 +64,7 @@ def with_undeclared(plan: Plan, project: Project, baseline: Baseline) -> Plan:
         "To drop it, declare `drop`; to rename it, give the new name `renamed_from`."
     )
     left = (
-        TablePlan(each, name, hazards=(Hazard("no-longer-declared", message),))
+        TablePlan(each, name, hazards=(Hazard(Code.NO_LONGER_DECLARED, message),))
         for name, each in baseline.declarations.items()
         if isinstance(each, DeclaredTable) and name not in known
     )

@@ -13,6 +13,7 @@ from itertools import islice
 from posixpath import basename
 from typing import Literal
 
+from reconciler.core.codes import Code
 from reconciler.core.commit import ID_LENGTH, MOST_EARLIER, Commit
 from reconciler.core.findings import Block
 from reconciler.core.names import TableName
@@ -195,7 +196,7 @@ def _losses(steps: Sequence[Step]) -> str:
 
 def _older(steps: Sequence[Step], why: str, way_out: str) -> Block:
     message = f"this checkout is out of date, and would lose data ({_losses(steps)}): {why}. {way_out}."
-    return Block("older-checkout", message)
+    return Block(Code.OLDER_CHECKOUT, message)
 
 
 def _behind(steps: Sequence[Step], ref: str) -> Block:
@@ -209,4 +210,4 @@ def _without_git(steps: Sequence[Step], applied: Commit) -> Block:
         f"commit {applied.id}, from which the table was last applied. Run from a git checkout, or set GITHUB_SHA to "
         "the id of the commit that the files come from."
     )
-    return Block("older-checkout", message)
+    return Block(Code.OLDER_CHECKOUT, message)

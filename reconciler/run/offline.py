@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from reconciler.core import questions
+from reconciler.core.codes import Code
 from reconciler.core.drop_trace import DropTrace
 from reconciler.core.errors import ReconcileError
 from reconciler.core.facts import Question
@@ -79,7 +80,7 @@ def _without_diff(declaration: Declaration, baseline: Baseline, ref: str) -> Tab
         return None
     settings = "".join(f"\n{key}: {value}" for key, value in declaration.policy.settings().items())
     message = f"{reason}, so only a plan against the catalog can show its steps{settings and '. It asks for:'}"
-    return TablePlan(declaration, declaration.name, hazards=(Hazard("needs-catalog", message + settings),))
+    return TablePlan(declaration, declaration.name, hazards=(Hazard(Code.NEEDS_CATALOG, message + settings),))
 
 
 def _plan(project: Project, declarations: Sequence[Declaration], baseline: Baseline, at_worst: bool) -> Plan:
@@ -91,7 +92,7 @@ def _plan(project: Project, declarations: Sequence[Declaration], baseline: Basel
 def _with_doubts(table: TablePlan, at_worst: TablePlan | None, baseline: Baseline) -> TablePlan:
     at_worst = at_worst or table
     doubts = [
-        Hazard("needs-catalog", f"blocked if the table has rows: {block.message}", block.line)
+        Hazard(Code.NEEDS_CATALOG, f"blocked if the table has rows: {block.message}", block.line)
         for block in at_worst.blocked
         if block not in table.blocked
     ]
@@ -100,11 +101,11 @@ def _with_doubts(table: TablePlan, at_worst: TablePlan | None, baseline: Baselin
             f"no `format_version` was declared for {show_table(before.name)}: "
             "a table of an earlier format is upgraded for good, and one of a later format is blocked"
         )
-        doubts.append(Hazard("needs-catalog", message, table.declaration.source.key_lines.get("format_version", 0)))
+        doubts.append(Hazard(Code.NEEDS_CATALOG, message, table.declaration.source.key_lines.get("format_version", 0)))
     if baseline.other_catalog and table.name in baseline.declarations:
         doubts.append(
             Hazard(
-                "needs-catalog", "reconcile.yaml may now lead to another catalog, where this table is not as assumed"
+                Code.NEEDS_CATALOG, "reconcile.yaml may now lead to another catalog, where this table is not as assumed"
             )
         )
     hazards = (
@@ -146,7 +147,7 @@ def _unseen_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
         for entry in now.dropped_columns:
             if entry not in spent and entry.names[-1] not in shown:
                 message = f"{show_path(entry.names)} is dropped if the table has such a column"
-                yield Hazard("needs-catalog", message, now.source.key_lines.get("dropped_columns", 0))
+                yield Hazard(Code.NEEDS_CATALOG, message, now.source.key_lines.get("dropped_columns", 0))
 
 
 def _reverted_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
@@ -161,7 +162,7 @@ def _reverted_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
         names = [show_path(found[0]) for found in back if found and found[1].start_empty is None]
     for name in names:
         message = f"{name} is declared again after a drop. If that drop was applied, this is blocked: it would be empty"
-        yield Hazard("needs-catalog", message)
+        yield Hazard(Code.NEEDS_CATALOG, message)
 
 
 class _Files:

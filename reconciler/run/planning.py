@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Literal, TypeVar
 
+from reconciler.core.codes import Code
 from reconciler.core.errors import ReconcileError
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Findings
@@ -24,7 +25,7 @@ from reconciler.definition.rule import plan_definition
 from reconciler.definition.steps.table import RenameTable
 from reconciler.maintenance import planning as maintenance
 from reconciler.maintenance.finishing import FinishCompaction
-from reconciler.maintenance.permitted import STOPPED, permitted_policy, stopped
+from reconciler.maintenance.permitted import permitted_policy, stopped
 from reconciler.maintenance.situation import Situation
 from reconciler.run.checkout import Checkout, with_commit
 from reconciler.run.lookalikes import Lookalikes
@@ -102,7 +103,12 @@ def recorded_policy(live: LiveTable) -> Policy:
 
 
 def _is_up_to_date(table: TablePlan) -> bool:
-    return not (table.steps or table.blocked or table.error or any(each.code == STOPPED for each in table.hazards))
+    return not (
+        table.steps
+        or table.blocked
+        or table.error
+        or any(each.code == Code.MAINTENANCE_STOPPED for each in table.hazards)
+    )
 
 
 def _claims(declarations: Sequence[Declaration]) -> dict[TableName, DeclaredTable]:
@@ -239,7 +245,7 @@ class _Planner:
                     found = Findings().add(block) if block else found
                 findings.extend(found)
             except (ReconcileError, OSError) as error:
-                findings.add(Block("maintenance-failed", f"cannot {request.label}: {explain(error)}"))
+                findings.add(Block(Code.MAINTENANCE_FAILED, f"cannot {request.label}: {explain(error)}"))
 
     def _situation(self, live: LiveTable, policy: Policy, facts: Facts) -> Situation:
         return Situation(live, policy, facts, self.now, self.session.engines)

@@ -10,8 +10,10 @@ import pytest
 import yaml
 
 from demo.story import build_yesterday
+from reconciler.core.codes import Code
 from reconciler.core.policy import WAIVABLE
 from reconciler.hive.rules.definition import REWORDED
+from tests.manual import codes_page
 
 REPOSITORY = Path(__file__).parents[2]
 README = (REPOSITORY / "README.md").read_text()
@@ -24,17 +26,21 @@ def blocks(text, language):
 
 def codes_in_source():
     return {
-        (node.args[0].value, node.func.id.lower())
+        (Code[node.args[0].attr], node.func.id.lower())
         for path in (REPOSITORY / "reconciler").rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("Hazard", "Block")
-        if node.args and isinstance(node.args[0], ast.Constant)
+        if node.args and isinstance(node.args[0], ast.Attribute)
     }
 
 
 def test_the_blocks_that_hive_rewords_exist_under_those_codes():
     shared = (REPOSITORY / "reconciler/definition/columns.py").read_text()
-    assert set(re.findall(r'Block\(\s*"([\w-]+)"', shared)) >= REWORDED
+    assert {Code[name] for name in re.findall(r"Block\(\s*Code\.(\w+)", shared)} >= REWORDED
+
+
+def test_the_page_of_codes_is_current():
+    assert codes_page.PAGE.read_text() == codes_page.render(), "run `make docs`"
 
 
 def test_every_code_is_documented_and_no_other():

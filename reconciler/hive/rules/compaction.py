@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.units import count, some
 from reconciler.hive.rules.damage import FileCheck, folder_damage, table_damage
@@ -72,7 +73,7 @@ def review(step: Compact, situation: Situation) -> Findings:
         "on HDFS, and for seconds on S3. If the run is killed just then, they fail until `reconcile finish` or the "
         "next apply. A Spark session that has cached the old files' names needs REFRESH TABLE"
     )
-    return findings.add(estimated, Hazard("queries-may-fail", message))
+    return findings.add(estimated, Hazard(Code.QUERIES_MAY_FAIL, message))
 
 
 def select(step: Compact, situation: Situation) -> Work:
@@ -126,7 +127,7 @@ def select(step: Compact, situation: Situation) -> Work:
 
 def _refused(what: str, reason: str, step: Compact) -> Block:
     way_out = "leave it as it is" if step.on_demand else "declare `files: off`"
-    return Block("rewrite-would-damage", f"{what} is not compacted: {reason}. Fix that, or {way_out}.")
+    return Block(Code.REWRITE_WOULD_DAMAGE, f"{what} is not compacted: {reason}. Fix that, or {way_out}.")
 
 
 def _scope(step: Compact, situation: Situation) -> Sequence[Partition] | Block:
@@ -164,5 +165,5 @@ def _share(into: int, rewrites: list[PartitionRewrite], all_: bool) -> list[Part
 def _table_guards(rewrites: list[PartitionRewrite], situation: Situation) -> Findings:
     if situation.engines.choice == "local":
         message = "a Hive table is compacted on Spark alone. Leave out `--engine local`."
-        return Findings().add(Block("hive-needs-spark", message))
+        return Findings().add(Block(Code.HIVE_NEEDS_SPARK, message))
     return sharing_findings([each.partition for each in rewrites], situation)

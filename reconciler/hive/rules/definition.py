@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.names import ColumnPath, show_name, show_path
@@ -20,7 +21,7 @@ HIVE_FORMATS = ("parquet", "orc", "avro", "textfile", "sequencefile", "rcfile")
 SPARK_FORMATS = ("csv", "json")
 
 # The ways out of these do not work on a Hive table, so they are found again here.
-REWORDED = {"undeclared-column", "type-change", "column-reappeared", "ambiguous-rename"}
+REWORDED = {Code.UNDECLARED_COLUMN, Code.TYPE_CHANGE, Code.COLUMN_REAPPEARED, Code.AMBIGUOUS_RENAME}
 _HIVE_TYPES = {"boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "decimal"}
 _HIVE_TYPES |= {"string", "varchar", "char", "binary", "date", "timestamp"}
 _PLAIN = re.compile(r"\w+", re.ASCII)
@@ -63,20 +64,20 @@ def beyond_hive(columns: tuple[Field, ...]) -> str | None:
 def _name_blocks(declared: DeclaredTable) -> Iterator[Block]:
     if not all(_PLAIN.fullmatch(part) and len(part) <= 128 for part in declared.name):
         message = "a metastore's names hold up to 128 letters, digits and underscores. Choose such a name."
-        yield Block("hive-cannot-store", message, declared.source.line_of("table"))
+        yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("table"))
 
 
 def _creation(declared: DeclaredTable, facts: Facts) -> Iterator[Block | Hazard]:
     table = declared.definition
     if table.stored_as not in HIVE_FORMATS + SPARK_FORMATS:
         message = f"a table cannot be created as {table.stored_as}. Use one of {listing(HIVE_FORMATS + SPARK_FORMATS)}."
-        yield Block("hive-cannot-store", message, declared.source.line_of("stored_as"))
+        yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("stored_as"))
     elif what := beyond_hive(table.columns):
         if table.stored_as in ("parquet", "orc", *SPARK_FORMATS):
-            yield Hazard("spark-only-table", f"Hive has no word for {what}, so only Spark will read this table")
+            yield Hazard(Code.SPARK_ONLY_TABLE, f"Hive has no word for {what}, so only Spark will read this table")
         else:
             message = f"a {table.stored_as} table cannot hold {what}. Change that, or use `stored_as: parquet`."
-            yield Block("hive-cannot-store", message, declared.source.line_of("columns"))
+            yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("columns"))
     if table.location and facts[HoldsFiles(table.location)]:
         line = declared.source.line_of("location")
         if not table.external:
@@ -84,10 +85,12 @@ def _creation(declared: DeclaredTable, facts: Facts) -> Iterator[Block | Hazard]
                 f"{table.location} already holds files, which a managed table would take with it when it is dropped. "
                 "Choose an empty folder, or declare `external: true` if they are this table's."
             )
-            yield Block("location-not-empty", message, line)
+            yield Block(Code.LOCATION_NOT_EMPTY, message, line)
         else:
             when = " once MSCK REPAIR TABLE has found its partitions" if table.partition_by else ""
-            yield Hazard("existing-files", f"{table.location} holds files, which will be this table's rows{when}", line)
+            yield Hazard(
+                Code.EXISTING_FILES, f"{table.location} holds files, which will be this table's rows{when}", line
+            )
 
 
 def _layout_blocks(declared: DeclaredTable, old: Definition) -> Iterator[Block]:
@@ -97,13 +100,13 @@ def _layout_blocks(declared: DeclaredTable, old: Definition) -> Iterator[Block]:
             f"the table is stored as {old.stored_as}, and its files cannot be read as {new.stored_as}. "
             f"Declare `stored_as: {old.stored_as}`, or copy the rows into a new table."
         )
-        yield Block("format-differs", message, declared.source.line_of("stored_as"))
+        yield Block(Code.FORMAT_DIFFERS, message, declared.source.line_of("stored_as"))
     if old.external is not None and new.external != old.external:
         message = (
             f"the table is {'external' if old.external else 'managed'}, which decides what any engine's DROP does to "
             f"its files. Declare `external: {str(old.external).lower()}`, or leave it out."
         )
-        yield Block("external-differs", message, declared.source.line_of("external"))
+        yield Block(Code.EXTERNAL_DIFFERS, message, declared.source.line_of("external"))
     before, after = ([each.expression for each in table.partition_by] for table in (old, new))
     if before != after:
         way_out = f"Declare `partition_by: [{', '.join(before)}]`"
@@ -117,7 +120,7 @@ def _needs_iceberg(change: str, way_out: str, line: int) -> Block:
         f"a Hive table cannot {change}: its files would be misread. An Iceberg table can. {way_out}, or copy the rows "
         "into a new table."
     )
-    return Block("needs-iceberg", message, line)
+    return Block(Code.NEEDS_ICEBERG, message, line)
 
 
 def _column_blocks(declared: DeclaredTable, live: LiveTable, steps: list[Step]) -> Iterator[Block]:
@@ -135,7 +138,7 @@ def _column_blocks(declared: DeclaredTable, live: LiveTable, steps: list[Step]) 
                 f"{show_path(path)} is {old.type} and cannot become {new.type}: a Hive table's files would be misread. "
                 f"An Iceberg table can widen a type. Declare it as {old.type}, or add a new column and copy the values."
             )
-            yield Block("type-change", message, new.line)
+            yield Block(Code.TYPE_CHANGE, message, new.line)
 
 
 def _retyped(old: Field, new: Field, *, tolerant: bool) -> bool:
@@ -149,7 +152,7 @@ def _undeclared(path: ColumnPath, column: Field, line: int) -> Block:
         f"{show_path(path)} is in the table and not in the file. A Hive table cannot drop or rename a column; an "
         f"Iceberg table can. Declare {show_name(column.name)} as {column.type}, or set:\n  extra_columns: keep"
     )
-    return Block("undeclared-column", message, line)
+    return Block(Code.UNDECLARED_COLUMN, message, line)
 
 
 def _refusal(step: Step, declared: DeclaredTable, live: LiveTable, facts: Facts) -> Block | None:
@@ -168,10 +171,10 @@ def _refusal(step: Step, declared: DeclaredTable, live: LiveTable, facts: Facts)
                 "renaming a managed Hive table moves its files from under running queries. An Iceberg table can be "
                 "renamed. Keep the old name."
             )
-            return Block("needs-iceberg", message, declared.source.line_of("renamed_from"))
+            return Block(Code.NEEDS_ICEBERG, message, declared.source.line_of("renamed_from"))
         case AddColumn() | CommentColumn() if source := facts[TableTraits()].schema_elsewhere:
             message = f"the table takes its columns from {source}, so {show_path(step.path)} has to be changed there."
-            return Block("hive-cannot-store", message, line)
+            return Block(Code.HIVE_CANNOT_STORE, message, line)
         case AddColumn():
             return _addition_block(step, declared, live, facts)
     return None
@@ -188,5 +191,5 @@ def _addition_block(step: AddColumn, declared: DeclaredTable, live: LiveTable, f
         return _needs_iceberg(f"add {name} before {show_name(follower)}", "Declare it after the other columns", line)
     if (what := beyond_hive((step.column,))) and not facts[TableTraits()].spark_only:
         message = f"Hive has no word for {what}, and could no longer read the table. Change that, or use Iceberg."
-        return Block("hive-cannot-store", message, line)
+        return Block(Code.HIVE_CANNOT_STORE, message, line)
     return None

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from reconciler.core import locations
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings
 from reconciler.core.table import LiveTable
 from reconciler.core.time_format import check_time_format, is_before
@@ -23,7 +24,7 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
         return Findings().add(unfit_column(step, reason))
     if reason := why_files_are_untracked(situation):
         message = f"no partition of this table is dropped: {reason}. Mend that, or remove retention.rows."
-        return Findings().add(Block("hive-cannot-expire", message))
+        return Findings().add(Block(Code.HIVE_CANNOT_EXPIRE, message))
     if not (doomed := expired(step, situation)):
         return Findings()
 
@@ -33,7 +34,7 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
     if (sharing := sharing_findings(doomed, situation)).blocked:
         return sharing
 
-    guarded = "mass-expiry" not in policy.allow
+    guarded = Code.MASS_EXPIRY not in policy.allow
     weights = facts[FolderSizes(tuple(each.home for each in (facts[Partitions()] if guarded else doomed)))]
     files, size = (sum(weights[each.home][part] for each in doomed) for part in (0, 1))
     total = sum(size for _, size in weights.values())

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from reconciler.core import locations
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.units import some
 from reconciler.hive.rules.expiry import expired_now
@@ -34,13 +35,13 @@ def review(situation: Situation) -> Findings:
             f"a swap of files is open in {some(list(runs.swaps))}, so queries that read there may fail until it is "
             "finished. If its run was killed, `reconcile finish` does that now"
         )
-        findings.add(Hazard("open-swap", message))
+        findings.add(Hazard(Code.OPEN_SWAP, message))
     if expiries.hidden:
         message = (
             f"an earlier release began to expire {some([each.label for each in expiries.hidden])}, which the policy "
             "now keeps. Each shows its rows again, but those in files that were already deleted are gone"
         )
-        findings.add(Hazard("expiry-reversed", message))
+        findings.add(Hazard(Code.EXPIRY_REVERSED, message))
     return findings
 
 

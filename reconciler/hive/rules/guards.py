@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from reconciler.core import locations
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings
 from reconciler.core.questions import RealFolders
 from reconciler.core.units import some
@@ -41,7 +42,7 @@ def sharing_findings(chosen: Sequence[Partition], situation: Situation) -> Findi
             f"the folders of {some(shared)} overlap other partitions', so no file there is deleted. Give each "
             "partition a folder of its own."
         )
-        return Findings().add(Block("shared-location", message))
+        return Findings().add(Block(Code.SHARED_LOCATION, message))
     live = situation.live
     folders = locations.outermost([live.definition.location or "", *(each.home for each in chosen)])
     return may_empty_folders(live, folders, situation.policy, situation.facts)

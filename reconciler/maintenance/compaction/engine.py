@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block
 from reconciler.core.units import show_size, some
 from reconciler.maintenance.compaction.selection import Selection, must_rewrite, unreadable
@@ -16,7 +17,7 @@ def choose_engine(step: Compact, situation: Situation, work: Selection) -> Compa
     lineage = situation.live.has_row_lineage
     if engines.choice == "spark" and not engines.spark_configured:
         return Block(
-            "spark-not-configured",
+            Code.SPARK_NOT_CONFIGURED,
             "--engine spark needs a `spark:` key in this environment of reconcile.yaml. Add one, or use --engine local",
         )
     objection = spark_objection(step, situation, work)
@@ -25,7 +26,7 @@ def choose_engine(step: Compact, situation: Situation, work: Selection) -> Compa
         return replace(step, engine="spark", engine_reason=wish)
     if lineage:
         return Block(
-            "format-3-needs-spark",
+            Code.FORMAT_3_NEEDS_SPARK,
             f"only Spark keeps the row lineage of a format 3 table when it compacts, but {objection}",
         )
     if not engines.spark_configured:

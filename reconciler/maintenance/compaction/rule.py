@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.layout import VOID
 from reconciler.core.policy import Policy
@@ -64,8 +65,8 @@ def _skipped(step: Compact, situation: Situation, work: Selection) -> Hazard | B
     amount = f"{count(len(files), 'file')} ({show_size(sum(file.size for file in files))})"
     reason = f"the local engine cannot read {unreadable_kinds(work)}, and {spark_objection(step, situation, work)}"
     if step.into is not None or step.all:
-        return Block("not-parquet", f"{amount} cannot be rewritten: {reason}")
-    return Hazard("files-skipped", f"compaction skips {amount}: {reason}")
+        return Block(Code.NOT_PARQUET, f"{amount} cannot be rewritten: {reason}")
+    return Hazard(Code.FILES_SKIPPED, f"compaction skips {amount}: {reason}")
 
 
 def _estimated(step: Compact, live: LiveTable, work: Selection) -> Compact:

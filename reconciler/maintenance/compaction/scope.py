@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from reconciler.core import sql
+from reconciler.core.codes import Code
 from reconciler.core.files import DataFile
 from reconciler.core.findings import Block
 from reconciler.core.layout import VOID, PartitionField
@@ -64,12 +65,12 @@ def find_scope(wanted: Sequence[tuple[str, str]], live: LiveTable, files: Sequen
 
 def unknown_field(problem: str, names: list[str]) -> Block:
     way_out = f"Use one of: {some(names, 20)}" if names else "It is unpartitioned: leave out --partition"
-    return Block("unknown-partition", f"{problem}. {way_out}")
+    return Block(Code.UNKNOWN_PARTITION, f"{problem}. {way_out}")
 
 
 def unknown_value(problem: str, values: list[str]) -> Block:
     way_out = f"The values are: {some(sorted(values))}" if values else "Leave out --partition"
-    return Block("unknown-partition", f"{problem}. {way_out}")
+    return Block(Code.UNKNOWN_PARTITION, f"{problem}. {way_out}")
 
 
 def covering(live: LiveTable, files: Iterable[DataFile]) -> str | None:

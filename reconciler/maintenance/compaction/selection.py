@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
+from reconciler.core.codes import Code
 from reconciler.core.files import Content, DataFile, Inventory
 from reconciler.core.findings import Block, Hazard
 from reconciler.core.table import LiveTable
@@ -43,7 +44,7 @@ class Selection:
         if not self.repeated:
             return []
         skipped = count(len(self.repeated), "file")
-        return [Hazard("files-skipped", f"compaction skips {skipped}. {why_not_repeated(min(self.repeated))}")]
+        return [Hazard(Code.FILES_SKIPPED, f"compaction skips {skipped}. {why_not_repeated(min(self.repeated))}")]
 
     def delete_files(self, files: Sequence[DataFile]) -> int:
         if not self.deletes:
@@ -99,7 +100,7 @@ def select(
         selection.repeated = repeated & _paths(files)
         files = [file for file in files if file.path not in repeated]
         if selection.repeated and (step.all or step.into is not None):
-            selection.block = Block("file-not-rewritable", why_not_repeated(min(selection.repeated)))
+            selection.block = Block(Code.FILE_NOT_REWRITABLE, why_not_repeated(min(selection.repeated)))
             return selection
     if step.engine == "local" and not any_format:
         files = [file for file in files if not unreadable(file, selection.deletes.get(file.path, ()))]

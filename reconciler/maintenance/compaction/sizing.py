@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from heapq import heapify, heapreplace
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Block
 from reconciler.core.policy import DEFAULT_TARGET_SIZE, TARGET_SIZE_PROPERTY, FilesPolicy
 from reconciler.core.table import LiveTable
@@ -62,7 +63,7 @@ def share_files(into: int, partitions: Sequence[tuple[int, int]]) -> list[int] |
     least, most = sum(shares), sum(rows for _, rows in partitions)
     if not least <= into <= most:
         return Block(
-            "into-out-of-range",
+            Code.INTO_OUT_OF_RANGE,
             f"cannot make {count(into, 'file')} of {count(most, 'row')} in {count(least, 'partition')}: a file holds "
             f"at least one row, and rows of one partition only. "
             + (f"Give --into a number from {least:,} to {most:,}" if most else "Leave out --into"),

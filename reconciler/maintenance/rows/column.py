@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Facts, Question
 from reconciler.core.findings import Block
 from reconciler.core.names import ColumnPath, show_path
@@ -76,4 +77,4 @@ def other_column(live: LiveTable, path: ColumnPath, recorded: int | None, line: 
         f"no row expires, because {problem} To expire by another column that is called {name}, remove retention.rows "
         "and apply, then put it back and apply again."
     )
-    return Block("retention-column", message, line)
+    return Block(Code.RETENTION_COLUMN, message, line)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Question
 from reconciler.core.files import DataFile, Inventory
 from reconciler.core.findings import Block, Findings, waiver
@@ -83,23 +84,23 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
             "expiring rows of a format 3 table here would lose its row lineage. Run a DELETE in Spark of the rows "
             f"with {step.scope}, and remove retention.rows."
         )
-        return findings.add(Block("format-3-needs-spark", message))
+        return findings.add(Block(Code.FORMAT_3_NEEDS_SPARK, message))
     if census.unreadable:
         message = (
             f"{count(len(census.unreadable), 'file')} may hold rows with {step.scope}, which stay because only "
             f"Parquet can be read ({', '.join(sorted(set(census.unreadable)))}). Apply the property "
             f"`write.format.default: parquet`, then run `{compact_all(situation)} --engine spark`."
         )
-        findings.add(Block("not-parquet", message))
+        findings.add(Block(Code.NOT_PARQUET, message))
     if census.refused:
         message = (
             f"the rows with {step.scope} stay in {count(len(census.refused), 'file')} that cannot be rewritten "
             f"safely. {census.refused[0]}"
         )
-        findings.add(Block("file-not-rewritable", message))
+        findings.add(Block(Code.FILE_NOT_REWRITABLE, message))
     if not has_work:
         return findings
-    if is_mass_expiry(census.rows, census.total_rows) and "mass-expiry" not in situation.policy.allow:
+    if is_mass_expiry(census.rows, census.total_rows) and Code.MASS_EXPIRY not in situation.policy.allow:
         share = f"{census.rows:,} of {count(census.total_rows, 'row')} ({show_share(census.rows, census.total_rows)})"
         return findings.add(mass_expiry(step, situation.policy, share))
     erased = when_erased(situation, rewritten=True)
@@ -122,7 +123,7 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
 
 def unfit_column(step: ExpireRows, reason: str) -> Block:
     message = f"rows cannot expire by {show_path(step.column)}: {reason}. Change retention.rows, and apply."
-    return Block("retention-column", message)
+    return Block(Code.RETENTION_COLUMN, message)
 
 
 def is_mass_expiry(part: int, whole: int) -> bool:
@@ -131,7 +132,7 @@ def is_mass_expiry(part: int, whole: int) -> bool:
 
 def mass_expiry(step: ExpireRows, policy: Policy, share: str) -> Block:
     return Block(
-        "mass-expiry",
+        Code.MASS_EXPIRY,
         f"keeping {show_duration(step.keep)} would delete {share}: those with {step.scope}. Check `keep` and "
-        f"`format` or, if that is meant, apply:{waiver('mass-expiry', policy.allow)}",
+        f"`format` or, if that is meant, apply:{waiver(Code.MASS_EXPIRY, policy.allow)}",
     )

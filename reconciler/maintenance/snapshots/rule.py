@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from reconciler.core.codes import Code
 from reconciler.core.facts import Question
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.policy import MIN_SNAPSHOTS_PROPERTY, Policy
@@ -82,7 +83,7 @@ def review(step: ExpireSnapshots, situation: Situation) -> Findings:
             f"a snapshot is dated {count(days, 'day')} in the future, so it and all later ones will expire that much "
             "too late. Check the clocks of this machine and of the table's writers."
         )
-        findings.add(Hazard("clock-skew", message))
+        findings.add(Hazard(Code.CLOCK_SKEW, message))
     return findings
 
 
@@ -110,7 +111,7 @@ def _review(step: ExpireSnapshots, situation: Situation) -> Findings:
             f"snapshots of a format {version} table can be expired only through a REST catalog. Use Spark's "
             "expire_snapshots, and set `snapshots: off`."
         )
-        return Findings().add(Block("format-3-needs-spark", message))
+        return Findings().add(Block(Code.FORMAT_3_NEEDS_SPARK, message))
     freed = facts[FreedBy(expiry.snapshots)]
     if freed.unreadable:
         return Findings().add(unreadable_metadata(freed.unreadable))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from reconciler.core.codes import Code
 from reconciler.core.findings import Hazard
 from reconciler.core.names import ColumnPath, show_path, show_table
 from reconciler.core.plan import Plan, TablePlan
@@ -61,22 +62,28 @@ def _hazards(table: TablePlan, found: "Survey") -> Iterator[Hazard]:
                     if use.kind == "table" and not ((file, use) in ready and len(use.table) > 1)
                 )
                 if places := _places(readers):
-                    yield Hazard("consumer-breaks", f"{show_table(name)} is {fate}, and these queries use it:{places}")
+                    yield Hazard(
+                        Code.CONSUMER_BREAKS, f"{show_table(name)} is {fate}, and these queries use it:{places}"
+                    )
             case DropColumn() | RenameColumn():
                 path, fate = (step.old_path, "renamed") if isinstance(step, RenameColumn) else (step.path, "dropped")
                 changed.append(show_path(path))
                 if places := _places(each for each in uses if _touches(each[1], "column", path)):
-                    yield Hazard("consumer-breaks", f"{show_path(path)} is {fate}, and these queries use it:{places}")
+                    yield Hazard(
+                        Code.CONSUMER_BREAKS, f"{show_path(path)} is {fate}, and these queries use it:{places}"
+                    )
             case DropPartitionField(old=old) | ReplacePartitionField(old=old):
                 paths = {old.source, *_former_paths(old.source, steps)}
                 if places := _places(each for each in uses if any(_touches(each[1], "filter", p) for p in paths)):
                     message = f"new files are not partitioned by {show_path(old.source)}, which these queries filter by"
                     line = table.declaration.source.line_of("partition_by")
-                    yield Hazard("consumer-loses-pruning", f"{message}:{places}", line)
+                    yield Hazard(Code.CONSUMER_LOSES_PRUNING, f"{message}:{places}", line)
     if changed and (places := _places(each for each in uses if each[1].kind == "star")):
-        yield Hazard("consumer-selects-all", f"these queries pass on {', '.join(changed)} through SELECT *:{places}")
+        yield Hazard(Code.CONSUMER_SELECTS_ALL, f"these queries pass on {', '.join(changed)} through SELECT *:{places}")
     if steps and found.unchecked:
-        yield Hazard("consumer-unchecked", f"these consumers could not be checked in full:{_listed(found.unchecked)}")
+        yield Hazard(
+            Code.CONSUMER_UNCHECKED, f"these consumers could not be checked in full:{_listed(found.unchecked)}"
+        )
 
 
 def _former_paths(path: ColumnPath, steps: list[Step]) -> list[ColumnPath]:

@@ -1,0 +1,742 @@
+"""Every hazard and block, with its meaning and its way out.
+
+docs/codes.md is generated from this list by `make docs`, so the texts are Markdown, with links relative to docs/.
+"""
+
+from enum import Enum, StrEnum
+from typing import Self
+
+
+class Topic(Enum):
+    """The section of docs/codes.md that explains a code. Every topic but the first holds blocks."""
+
+    HAZARD = "Hazards"
+    COLUMNS = "Columns and partitions"
+    TABLES = "Tables"
+    DROPS = "Drops and shared files"
+    MAINTENANCE = "Any maintenance"
+    COMPACTION = "Compaction"
+    RETENTION = "Retention"
+    HIVE = "Hive tables"
+
+
+class Code(StrEnum):
+    """Users' scripts and `allow` lists hold these texts, so they never change.
+
+    An explanation is a topic, a meaning and a way out. A code that is both a hazard and a block has two.
+    """
+
+    explanations: tuple[tuple[Topic, str, str], ...]
+
+    def __new__(cls, text: str, *explanations: tuple[Topic, str, str]) -> Self:
+        code = str.__new__(cls, text)
+        code._value_, code.explanations = text, explanations
+        return code
+
+    AMBIGUOUS_COLUMN_NAME = (
+        "ambiguous-column-name",
+        (
+            Topic.COLUMNS,
+            "A column's name with dots is also the path of a nested field",
+            "Give one of them another name",
+        ),
+    )
+    AMBIGUOUS_RENAME = (
+        "ambiguous-rename",
+        (
+            Topic.COLUMNS,
+            "Several names in `renamed_from` are live, or renames form a chain",
+            "Keep one name; apply a chain a link at a time",
+        ),
+    )
+    AWAITING_PUBLISH = (
+        "awaiting-publish",
+        (
+            Topic.HAZARD,
+            "Compaction is put off, because an audit branch or a staged snapshot could not be published after another "
+            "commit to main",
+            "Publish or remove it",
+        ),
+        (
+            Topic.MAINTENANCE,
+            "Row expiry or `reconcile compact` would strand an audit branch or a staged snapshot",
+            "Publish or remove it. After 14 days it no longer holds anything up",
+        ),
+    )
+    BRANCH_FOLLOWS_MAIN = (
+        "branch-follows-main",
+        (
+            Topic.HAZARD,
+            "On a table with `write.wap.enabled=true`, compaction also moves a branch that is level with main, with "
+            "the same rows",
+            "Nothing",
+        ),
+    )
+    CLOCK_SKEW = (
+        "clock-skew",
+        (
+            Topic.HAZARD,
+            "A snapshot is dated a day or more in the future, so it and all later ones expire late",
+            "Correct the clock of the writer, or of this machine",
+        ),
+    )
+    COLUMN_IN_EQUALITY_DELETES = (
+        "column-in-equality-deletes",
+        (
+            Topic.COLUMNS,
+            "A live equality delete matches on a column to be dropped",
+            "`reconcile compact TABLE`, then drop it",
+        ),
+    )
+    COLUMN_IN_PARTITION_SPEC = (
+        "column-in-partition-spec",
+        (
+            Topic.COLUMNS,
+            "The current partition spec, or one that is still in use, names a column to be dropped",
+            "Apply the new partitioning first. Upgrade from format 1, rewrite old partitions and expire their "
+            "snapshots; then drop it",
+        ),
+    )
+    COLUMN_REAPPEARED = (
+        "column-reappeared",
+        (
+            Topic.COLUMNS,
+            "A column has appeared under a name whose drop entry has acted, or has another id than the entry",
+            "Declare it, or give the entry the id that the message prints",
+        ),
+    )
+    COLUMN_WAS_DROPPED = (
+        "column-was-dropped",
+        (
+            Topic.COLUMNS,
+            "The file declares a column that was dropped, which would come back as NULLs",
+            "Take it out of the file, or add the `start_empty` that the message prints",
+        ),
+    )
+    CONSUMER_BREAKS = (
+        "consumer-breaks",
+        (
+            Topic.HAZARD,
+            "A query under `consumers` uses a column or table that the plan drops or renames",
+            "Change the listed queries with, or before, the apply",
+        ),
+    )
+    CONSUMER_LOSES_PRUNING = (
+        "consumer-loses-pruning",
+        (
+            Topic.HAZARD,
+            "A query filters by a column that the table stops partitioning by",
+            "Filter by the new partition column too, or keep the field",
+        ),
+    )
+    CONSUMER_SELECTS_ALL = (
+        "consumer-selects-all",
+        (
+            Topic.HAZARD,
+            "A query's `SELECT *` passes on a column that the plan drops or renames",
+            "Check what reads that query's result",
+        ),
+    )
+    CONSUMER_UNCHECKED = (
+        "consumer-unchecked",
+        (
+            Topic.HAZARD,
+            "A file under `consumers` does not parse or takes its tables from a template, or a glob matches nothing",
+            "Check it by hand, or point `consumers` at compiled SQL",
+        ),
+    )
+    DROP_NOT_ADOPTED = (
+        "drop-not-adopted",
+        (
+            Topic.DROPS,
+            "No apply has managed the table to be dropped, under this name",
+            "Add the `drop_id` that the message prints",
+        ),
+    )
+    DROPPED_COLUMN_BYTES = (
+        "dropped-column-bytes",
+        (
+            Topic.HAZARD,
+            "A dropped column's values stay in the files. It says until when",
+            "`reconcile compact TABLE --all`, then let the snapshots expire",
+        ),
+    )
+    EXISTING_FILES = (
+        "existing-files",
+        (
+            Topic.HAZARD,
+            "A new external Hive table's location holds files, which become its rows",
+            "Choose an empty folder if they are not its own",
+        ),
+    )
+    EXPIRY_REVERSED = (
+        "expiry-reversed",
+        (
+            Topic.HAZARD,
+            "Release 0.1.0 began to expire a Hive partition that the policy now keeps. It comes back without the "
+            "files that were already deleted",
+            "Reload the partition, or drop it",
+        ),
+    )
+    EXTERNAL_DIFFERS = (
+        "external-differs",
+        (Topic.HIVE, "`external` differs from the live table", "Declare the live value, or leave it out"),
+    )
+    FILE_NOT_REWRITABLE = (
+        "file-not-rewritable",
+        (
+            Topic.MAINTENANCE,
+            "A file that may hold expired rows has a column that matches nothing in the table, or is listed twice; "
+            "the other files still expire. Or `--all` or `--into` meets a file that is listed twice",
+            "Follow the message, or see [Compaction](compaction.md#files-that-are-left-as-they-are)",
+        ),
+    )
+    FILES_BORROWED = (
+        "files-borrowed",
+        (
+            Topic.DROPS,
+            "Another table uses files in these folders, or a server's purge would take files that this table borrows",
+            "Rewrite or drop the borrower, or `drop: keep_data`",
+        ),
+    )
+    FILES_NOT_OWNED = (
+        "files-not-owned",
+        (
+            Topic.DROPS,
+            "An Iceberg table may have been registered from another catalog, whose files these would be",
+            "Leave deleting to that catalog, or add [`owns_files`](ownership.md#owns_files)",
+        ),
+    )
+    FILES_ON_HOLD = (
+        "files-on-hold",
+        (
+            Topic.RETENTION,
+            "An earlier run lost a tag, snapshots or rows to a race, and kept their files. Retention deletes nothing "
+            "meanwhile",
+            "Recover what you need as the message says, then unset the property `reconcile.hold`",
+        ),
+    )
+    FILES_SHARED = (
+        "files-shared",
+        (
+            Topic.HAZARD,
+            "Files that the table no longer needs stay, because [another table or catalog reads them](ownership.md)",
+            "Nothing. Once the other table is gone, `retention.orphan_files` frees them",
+        ),
+    )
+    FILES_SKIPPED = (
+        "files-skipped",
+        (
+            Topic.HAZARD,
+            "Compaction leaves a file that the table lists twice. Or it leaves Avro or ORC files, or files with such "
+            "deletes, because Spark cannot run",
+            "Remove the duplicate entry. For Avro and ORC, add `spark:` to the environment, or fix what the message "
+            "says keeps Spark out",
+        ),
+    )
+    FILES_SPARED = (
+        "files-spared",
+        (
+            Topic.HAZARD,
+            "Unreferenced files stay, because a stopped Flink or Kafka Connect job may still commit them, or a lost "
+            "tag needs them",
+            "Restart the job, or [wait](retention.md#orphan-files)",
+        ),
+    )
+    FILES_STAY = (
+        "files-stay",
+        (
+            Topic.HAZARD,
+            "A drop leaves files: all with `keep_data`, or those that are borrowed or not provably the table's",
+            "Register the table again as shown, or delete them by hand",
+        ),
+    )
+    FOLDER_HOLDS_A_TABLE = (
+        "folder-holds-a-table",
+        (
+            Topic.HAZARD,
+            "A table is created empty, though its default folder holds the metadata of an Iceberg table that has no "
+            "file",
+            "If you mean that table, add `renamed_from`, or register it. Otherwise nothing: the new table gets a "
+            "folder of its own",
+        ),
+    )
+    FORMAT_3_NEEDS_SPARK = (
+        "format-3-needs-spark",
+        (
+            Topic.MAINTENANCE,
+            "A format 3 table has files to compact and Spark cannot run, has rows to expire, or has snapshots to "
+            "expire on a catalog other than REST",
+            "To compact: add `spark:` to the environment, leave out `--into` and `--engine local`, or `files: off`. "
+            "To expire: do it in Spark, and turn the key off",
+        ),
+    )
+    FORMAT_DIFFERS = (
+        "format-differs",
+        (
+            Topic.TABLES,
+            "The live table has another `format` or `stored_as`, in this catalog or in the environment's other one",
+            "Declare the live one. For a new table in the other catalog, add the `start_empty` that the message prints",
+        ),
+    )
+    FORMAT_DOWNGRADE = (
+        "format-downgrade",
+        (Topic.TABLES, "`format_version` is below the live one", "Declare the live one, or leave it out"),
+    )
+    FORMAT_UNSUPPORTED = (
+        "format-unsupported",
+        (
+            Topic.TABLES,
+            "The catalog cannot commit format 3, or a type needs format 3",
+            "Use a REST catalog or Spark; declare `format_version: 3`",
+        ),
+    )
+    GC_DISABLED = (
+        "gc-disabled",
+        (
+            Topic.DROPS,
+            "A step would delete files of a table with `gc.enabled=false`",
+            "`drop: keep_data`, turn the key `off`, or enable gc if the files are this table's alone",
+        ),
+    )
+    HIVE_CANNOT_EXPIRE = (
+        "hive-cannot-expire",
+        (
+            Topic.HIVE,
+            "Row retention on a table that is transactional, has untracked partitions, or has another tool's file log",
+            "`MSCK REPAIR TABLE`, or remove `retention.rows`",
+        ),
+    )
+    HIVE_CANNOT_STORE = (
+        "hive-cannot-store",
+        (
+            Topic.HIVE,
+            "A metastore cannot hold a name or type, or the columns come from an Avro schema",
+            "Change it, or use Iceberg",
+        ),
+    )
+    HIVE_NEEDS_SPARK = ("hive-needs-spark", (Topic.HIVE, "`--engine local` for a Hive table", "Leave it out"))
+    INERT_PROPERTY = (
+        "inert-property",
+        (
+            Topic.HAZARD,
+            "A declared property is an option of an engine's `CREATE TABLE`, such as `partitioning`, and has no "
+            "effect as a property",
+            "Write the [YAML that the message gives](files.md#options-of-other-engines)",
+        ),
+    )
+    INHERITED_DELETION = (
+        "inherited-deletion",
+        (
+            Topic.HAZARD,
+            "A setting that deletes comes from a defaults file, which it names",
+            "Set the key to `off` if this table should not have it",
+        ),
+    )
+    INTO_OUT_OF_RANGE = (
+        "into-out-of-range",
+        (
+            Topic.COMPACTION,
+            "`--into N` is below the number of partitions or above the number of rows",
+            "Use a number in the range that the message gives",
+        ),
+    )
+    LISTING_INCOMPLETE = (
+        "listing-incomplete",
+        (
+            Topic.RETENTION,
+            "A file of the current snapshot, under a listed folder, is not in the listing",
+            "Restore the file, or fix the permission to list",
+        ),
+    )
+    LOCATION_DIFFERS = (
+        "location-differs",
+        (Topic.TABLES, "`location` is not the live one", "Declare the live one, or leave it out"),
+    )
+    LOCATION_IS_ROOT = (
+        "location-is-root",
+        (
+            Topic.DROPS,
+            "The table's folder is, or holds, the root of a bucket, warehouse or namespace",
+            "`drop: keep_data`, and delete by hand",
+        ),
+    )
+    LOCATION_NOT_EMPTY = (
+        "location-not-empty",
+        (
+            Topic.TABLES,
+            "A new table's `location` holds files",
+            "Choose an empty folder, or register the table that is there",
+        ),
+    )
+    MAINTENANCE_FAILED = (
+        "maintenance-failed",
+        (
+            Topic.MAINTENANCE,
+            "The metadata or files that a maintenance step needs could not be read",
+            "Mend what the message names",
+        ),
+    )
+    MAINTENANCE_STOPPED = (
+        "maintenance-stopped",
+        (
+            Topic.HAZARD,
+            "The file asks for maintenance, but the table is missing or has no applied policy under this name, as "
+            "after dbt rebuilds it",
+            "Run a full `reconcile apply`, which adopts it again",
+        ),
+    )
+    MANY_PARTITION_SPECS = (
+        "many-partition-specs",
+        (
+            Topic.HAZARD,
+            "The table will have more than 5 partition specs",
+            "`files.rewrite_old_partitions` and `retention.snapshots` remove the old ones",
+        ),
+    )
+    MASS_EXPIRY = (
+        "mass-expiry",
+        (
+            Topic.RETENTION,
+            "Row expiry would delete more than half of the table",
+            "Check `keep` and `format`, then allow it",
+        ),
+    )
+    METADATA_UNREADABLE = (
+        "metadata-unreadable",
+        (
+            Topic.RETENTION,
+            "A manifest or manifest list of a kept snapshot is missing, damaged or cut short",
+            "Restore the file, or let `retention.snapshots` expire its snapshot",
+        ),
+    )
+    NAME_IN_MAPPING = (
+        "name-in-mapping",
+        (
+            Topic.COLUMNS,
+            "Files without field ids would show another column's values under this name",
+            "Choose a name that the table has never used",
+        ),
+    )
+    NAMES_DIFFER_IN_CASE = (
+        "names-differ-in-case",
+        (
+            Topic.HAZARD,
+            "Two sibling columns would have names that differ only in letter case",
+            "Rename one, or query with a case-sensitive engine",
+        ),
+    )
+    NEEDS_CATALOG = (
+        "needs-catalog",
+        (
+            Topic.HAZARD,
+            "`plan --base` cannot tell a table's steps, whether its rows block one, or whether a dropped column exists",
+            "Plan without `--base`",
+        ),
+    )
+    NEEDS_ICEBERG = (
+        "needs-iceberg",
+        (
+            Topic.HIVE,
+            "A column would be renamed, dropped, moved or nested, the partitioning changed, or a managed table renamed",
+            "Declare it as it is, or copy the rows into an Iceberg table",
+        ),
+    )
+    NO_LONGER_DECLARED = (
+        "no-longer-declared",
+        (
+            Topic.HAZARD,
+            "With `--changed` or `--base`, a table had a file at the ref and has none now",
+            "Nothing, to leave it alone. Else declare `drop`, or `renamed_from` on its new name",
+        ),
+    )
+    NOT_A_TABLE = (
+        "not-a-table",
+        (
+            Topic.TABLES,
+            "A view, or something else that `reconcile` does not manage, has the name",
+            "Choose another name",
+        ),
+    )
+    NOT_PARQUET = (
+        "not-parquet",
+        (
+            Topic.MAINTENANCE,
+            "`--all` or `--into` meets Avro or ORC files, or files with such deletes, and Spark cannot run. Or such "
+            "files may hold expired rows; the rest still expires",
+            "To compact: add `spark:`, or name other partitions with `--partition`. To expire: apply "
+            "`write.format.default: parquet`, then `reconcile compact TABLE --all --engine spark`",
+        ),
+    )
+    OLD_PARTITION_LAYOUT = (
+        "old-partition-layout",
+        (Topic.HAZARD, "Existing bytes keep their earlier partitioning", "`files.rewrite_old_partitions` moves them"),
+    )
+    OLDER_CHECKOUT = (
+        "older-checkout",
+        (
+            Topic.TABLES,
+            "The checkout lacks a later commit, and would bring back a drop, a shorter retention or a waiver",
+            "Run from the newest commit, with `fetch-depth: 0`. To go back on purpose, make a new commit",
+        ),
+    )
+    OPEN_SWAP = (
+        "open-swap",
+        (
+            Topic.HAZARD,
+            "A Hive partition's swap is open, so its queries may be failing now",
+            "If its run was killed, run `reconcile finish` or apply",
+        ),
+    )
+    OUTSIDE_PARTITIONS = (
+        "outside-partitions",
+        (
+            Topic.DROPS,
+            "Some Hive partitions to be deleted lie outside the table's folder",
+            "Check the listed folders, then allow it",
+        ),
+    )
+    PARTITION_NAME_TAKEN = (
+        "partition-name-taken",
+        (
+            Topic.COLUMNS,
+            "A partition field's name has stood for another field, or clashes with a column",
+            "Choose another name",
+        ),
+    )
+    PARTITION_PER_VALUE = (
+        "partition-per-value",
+        (
+            Topic.HAZARD,
+            "Identity partitioning on a timestamp, time or float makes a partition per value",
+            "Use `day(…)` or another transform",
+        ),
+    )
+    PATH_MISMATCH = (
+        "path-mismatch",
+        (
+            Topic.RETENTION,
+            "An apparent orphan has the name of a file that the metadata places elsewhere",
+            "Spell the table's location as its files do, or delete the copy by hand",
+        ),
+    )
+    POLICY_NOT_APPLIED = (
+        "policy-not-applied",
+        (
+            Topic.HAZARD,
+            "The file keeps more than the policy that was last applied, so maintenance deletes only what both allow",
+            "Apply the file",
+        ),
+    )
+    PROPERTY_NAMES_NO_COLUMN = (
+        "property-names-no-column",
+        (
+            Topic.COLUMNS,
+            "A declared per-column property names a column that will not exist",
+            "Rename or remove the property",
+        ),
+    )
+    PUBLISH_WILL_FAIL = (
+        "publish-will-fail",
+        (
+            Topic.HAZARD,
+            "The step moves main away from a branch that is level with it, or strands a branch or staged snapshot "
+            "that has waited for over 14 days",
+            "Publish it first, or begin the audit again with `CREATE OR REPLACE BRANCH`",
+        ),
+    )
+    QUERIES_MAY_FAIL = (
+        "queries-may-fail",
+        (
+            Topic.HAZARD,
+            "A Hive compaction [fences](hive.md#compaction) each partition while it swaps its files, so its queries "
+            "fail for a moment, or after a kill until the swap is finished",
+            "Let jobs retry, and run `REFRESH TABLE` in long-lived Spark sessions. After a kill, run `reconcile "
+            "finish`",
+        ),
+    )
+    RENAME_MATCHED_NOTHING = (
+        "rename-matched-nothing",
+        (
+            Topic.HAZARD,
+            "No name in `renamed_from` is live, so the column or table is added empty",
+            "Check the spelling. In a new environment this is expected",
+        ),
+    )
+    RENAME_PENDING = (
+        "rename-pending",
+        (
+            Topic.TABLES,
+            "The live table of this name is to be renamed, and that rename is blocked, not selected or part of a chain",
+            "Apply the rename first, then this",
+        ),
+    )
+    REQUIRED_COLUMN = (
+        "required-column",
+        (Topic.COLUMNS, "A column would be required in a table that has rows", "Keep it optional"),
+    )
+    RETENTION_COLUMN = (
+        "retention-column",
+        (
+            Topic.RETENTION,
+            "The column of `retention.rows` is missing, is not the column that the policy was applied to, lies in a "
+            "list or map, or cannot hold times in that format",
+            "Change `retention.rows`, and apply. To go by another column of the same name, apply once without "
+            "`retention.rows` first",
+        ),
+    )
+    REVERTED_RENAME = (
+        "reverted-rename",
+        (
+            Topic.COLUMNS,
+            "A new column has the former name of a live, undeclared one",
+            "Add `renamed_from`, or declare both",
+        ),
+    )
+    REWRITE_WOULD_DAMAGE = (
+        "rewrite-would-damage",
+        (
+            Topic.HIVE,
+            "Compaction would lose or change something: see [Hive tables](hive.md)",
+            "Mend what the message names, or `files: off`",
+        ),
+    )
+    SHARED_LOCATION = (
+        "shared-location",
+        (
+            Topic.DROPS,
+            "Another table's folders or metadata lie in, above or at this one's, or would for a new table. Or another "
+            "catalog has committed to this table",
+            "Choose another `location`, move the other out, delete metadata that no catalog uses, or `drop: keep_data`",
+        ),
+    )
+    SPARK_NOT_CONFIGURED = (
+        "spark-not-configured",
+        (
+            Topic.COMPACTION,
+            "The step needs Spark, and the environment has no `spark:`",
+            "Add the key, or use `--engine local`",
+        ),
+    )
+    SPARK_ONLY_TABLE = (
+        "spark-only-table",
+        (
+            Topic.HAZARD,
+            "A new Hive table has a type or name that Hive lacks, so only Spark will read it",
+            "Use Hive's types if other engines read it",
+        ),
+    )
+    STALE_PLAN = (
+        "stale-plan",
+        (
+            Topic.TABLES,
+            "The table has changed since the plan was made, or its checked-out file no longer allows what the plan "
+            "deletes",
+            "Plan again",
+        ),
+    )
+    STRUCT_EMPTIED = (
+        "struct-emptied",
+        (
+            Topic.COLUMNS,
+            "Some files would hold none of a struct's remaining fields",
+            "Add the new fields, `reconcile compact TABLE --all`, then drop the old",
+        ),
+    )
+    TABLE_ABSENT = (
+        "table-absent",
+        (Topic.HAZARD, "A table with `definition: external` does not exist", "Let its own tool create it"),
+    )
+    TABLE_HAS_ANOTHER_NAME = (
+        "table-has-another-name",
+        (
+            Topic.TABLES,
+            "A new table's name is another spelling, or the former name, of a live table that has no file",
+            "Write the live name as `table` or `renamed_from`, or add the `start_empty` that the message prints",
+        ),
+    )
+    TABLE_REAPPEARED = (
+        "table-reappeared",
+        (
+            Topic.DROPS,
+            "A table has appeared under a name that was dropped, or is not the one in `drop_id`",
+            "Declare it, or add the `drop_id` that the message prints",
+        ),
+    )
+    TABLE_WAS_DROPPED = (
+        "table-was-dropped",
+        (
+            Topic.TABLES,
+            "The file declares a table that was dropped, which would come back empty",
+            "Register its metadata file, or give a Hive table its kept folder as `location`. Or add the `start_empty` "
+            "that the message prints",
+        ),
+    )
+    TOO_LONG_FOR_CATALOG = (
+        "too-long-for-catalog",
+        (Topic.TABLES, "A comment or property is longer than the catalog holds", "Shorten it"),
+    )
+    TYPE_CHANGE = (
+        "type-change",
+        (
+            Topic.COLUMNS,
+            "The format cannot read stored values as the new type",
+            "Add a new column, and copy the values",
+        ),
+    )
+    UNCHECKED_NEIGHBOURS = (
+        "unchecked-neighbours",
+        (
+            Topic.HAZARD,
+            "Another table, namespace or environment could not be read, or its variables are not set. Nothing "
+            "suggests that it shares files, so the step goes on",
+            "Fix what the message names, if it may read this table's files",
+        ),
+    )
+    UNDECLARED_COLUMN = (
+        "undeclared-column",
+        (
+            Topic.COLUMNS,
+            "A live column is neither declared nor in `dropped_columns`",
+            "Drop, rename or keep it, with the YAML in the message",
+        ),
+    )
+    UNKNOWN_PARTITION = (
+        "unknown-partition",
+        (
+            Topic.COMPACTION,
+            "`--partition` names a field that the table lacks, or a value that no file has",
+            "Use one that the message lists",
+        ),
+    )
+    UNVERIFIED_NEIGHBOURS = (
+        "unverified-neighbours",
+        (
+            Topic.DROPS,
+            "A table that [may share these files](ownership.md#what-each-step-does) could not be read, or a namespace "
+            "could not be listed",
+            "Fix it, or allow it",
+        ),
+    )
+    UPSERT_REPARTITION = (
+        "upsert-repartition",
+        (
+            Topic.HAZARD,
+            "The partition spec of a table with equality deletes changes. New deletes miss the rows of the old spec "
+            "until those are rewritten",
+            "Stop its writers, and apply with `files.rewrite_old_partitions`",
+        ),
+        (
+            Topic.COLUMNS,
+            "The partition spec of an upsert table would change, so upserts would leave old rows beside new ones",
+            "Stop the writers, apply with `files.rewrite_old_partitions` and the waiver, then start them",
+        ),
+    )
+    WIDENED_BY_WRITER = (
+        "widened-by-writer",
+        (
+            Topic.HAZARD,
+            "Under `extra_columns: keep`, a live type is wider than the declared one",
+            "Declare the wider type",
+        ),
+    )

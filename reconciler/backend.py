@@ -1,9 +1,9 @@
-"""All that the loop knows of a table format. Every method may be called from several threads at once."""
+"""A format's connection to an environment. Every method may be called from several threads at once."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from reconciler.core.facts import Question
+from reconciler.core.facts import Answer, Question
 from reconciler.core.history import Entry
 from reconciler.core.names import TableName
 from reconciler.core.plan import Done
@@ -14,8 +14,15 @@ from reconciler.definition.steps.table import DropTable
 from reconciler.maintenance.situation import Situation
 from reconciler.runtime.job import Job
 
+if TYPE_CHECKING:
+    from reconciler.catalogs.catalog import Catalog
+
 
 class Backend(Protocol):
+    @property
+    def catalog(self) -> "Catalog | None":
+        """The backend's catalog client, if it has one that the survey of neighbours can share."""
+
     @property
     def address(self) -> str:
         """Where the catalog is, with no secret. A saved plan applies only at the same address."""
@@ -33,7 +40,7 @@ class Backend(Protocol):
     def observe(self, name: TableName) -> LiveTable | Occupant | None:
         """None only if the catalog says that nothing has this name. A failure to load raises."""
 
-    def answer(self, name: TableName, live: LiveTable | None, question: Question[Any]) -> Any:
+    def answer(self, name: TableName, live: LiveTable | None, question: Question[Answer]) -> Answer:
         """Reads, and never writes. A `NeighbourQuestion` never comes here: the run's index of tables answers it."""
 
     def history(self, live: LiveTable) -> list[Entry]:

@@ -90,7 +90,10 @@ def run(arguments: list[str]) -> int:
                 raise KeyboardInterrupt
             return code
         except (Exception, KeyboardInterrupt) as error:
-            output.report_failure(error, debug)
+            if message := output.report_failure(error, debug):
+                from reconciler.cli import actions
+
+                actions.report_failure(error, message)
             return 1
 
 

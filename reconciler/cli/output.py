@@ -39,7 +39,8 @@ def say(message: str, *, stderr: bool = False) -> None:
     show(map(Line, redact(message).split("\n")), stderr=stderr)
 
 
-def report_failure(error: BaseException, debug: bool) -> None:
+def report_failure(error: BaseException, debug: bool) -> str:
+    """Print the error that ends the command, and return its message."""
     if debug:
         say("".join(traceback.format_exception(error)), stderr=True)
     if isinstance(error, typer.TyperException):
@@ -53,10 +54,7 @@ def report_failure(error: BaseException, debug: bool) -> None:
     else:
         message = f"error: {describe_error(error)}"
     say(message, stderr=True)
-    if message:
-        from reconciler.cli import actions
-
-        actions.report_failure(error, message)
+    return message
 
 
 class _Handler(logging.Handler):

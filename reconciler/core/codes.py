@@ -709,6 +709,14 @@ class Code(StrEnum):
             "Use one that the message lists",
         ),
     )
+    UNSUPPORTED_STEP = (
+        "unsupported-step",
+        (
+            Topic.TABLES,
+            "The table's format cannot run a step that its file asks for",
+            "Take that change or setting out of the file",
+        ),
+    )
     UNVERIFIED_NEIGHBOURS = (
         "unverified-neighbours",
         (

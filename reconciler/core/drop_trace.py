@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 
 from reconciler.core.errors import ReconcileError
-from reconciler.core.formats import FormatName
+from reconciler.core.formats import TRAITS, FormatName
 from reconciler.core.names import TableName
 from reconciler.core.properties import in_parts
 from reconciler.core.record import PREFIX, compact_json
@@ -101,7 +101,7 @@ def read_trace(properties: Mapping[str, str], table: str, format_: FormatName) -
         if parsed["version"] > _VERSION:
             raise ReconcileError("a newer release of reconcile began to drop this table: upgrade reconcile")
         stored = StoredDropIntent.model_validate(parsed)
-        if format_ == ("iceberg" if stored.metadata_location else "hive"):
+        if TRAITS[format_].lists_its_files == bool(stored.metadata_location):
             intent = Intent(stored.identity, stored.with_data, stored.location, stored.metadata_location)
     renamed = properties.get(_key("renamed", table))
     return DropTrace(

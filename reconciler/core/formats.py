@@ -1,4 +1,4 @@
-"""What a table file may declare for each table format. The rest of this package asks here instead of naming one."""
+"""What each table format can store. Code outside a format's own package asks here, and never names a format."""
 
 import re
 from collections.abc import Mapping
@@ -18,6 +18,16 @@ class FormatTraits:
     """The types that this format stores under another name."""
     missing_types: Mapping[str, str]
     """The types that only another format has, and what to write in their place."""
+    how_to_restore: str
+    """How to get back a dropped table whose files were kept."""
+    lists_its_files: bool = False
+    """Whether metadata files name each data file. If they do not, every file in the table's folder holds its rows."""
+    has_snapshots: bool = False
+    """Whether a file that is replaced stays until its snapshot expires."""
+    has_field_ids: bool = False
+    """Whether a column keeps its identity when it is renamed."""
+    default_version: int | None = None
+    """The `format_version` of a new table, if the format has versions."""
     ignores_case: bool = False
     has_nested_namespaces: bool = False
     enforces_required: bool = False
@@ -47,6 +57,11 @@ _ICEBERG = FormatTraits(
     "an Iceberg table",
     type_names={"tinyint": "int", "smallint": "int", "char": "string", "timestamp_ntz": "timestamp"},
     missing_types={"void": "unknown, with `format_version: 3`"},
+    how_to_restore="register the metadata file that the drop printed, and apply again",
+    lists_its_files=True,
+    has_snapshots=True,
+    has_field_ids=True,
+    default_version=2,
     has_nested_namespaces=True,
     enforces_required=True,
     has_partition_transforms=True,
@@ -82,6 +97,7 @@ _HIVE = FormatTraits(
     | dict.fromkeys(("uuid", "time"), "string")
     | dict.fromkeys(("fixed", "geometry", "geography"), "binary")
     | dict.fromkeys(("timestamp_ns", "timestamptz_ns"), "timestamp, which holds microseconds"),
+    how_to_restore="give this table their folder as its `location`",
     ignores_case=True,
     has_string_lengths=True,
     default_decimal_precision=10,

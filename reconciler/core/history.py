@@ -27,6 +27,7 @@ _SLOTS = {
 # An entry holds its steps as text, each of which starts with the step's label.
 _ROW_EXPIRY = "expire rows"
 _MAINTENANCE = (_ROW_EXPIRY, "compact", "finish compaction", "expire snapshots", "remove orphans")
+"""The labels that version 1 knew. An entry of a later task is told by the key that it is stored under."""
 _MAX_STEP_LENGTH = 200
 
 
@@ -38,6 +39,8 @@ class Stamp:
     time: str
     """ISO 8601, in UTC."""
     git_commit: str | None = None
+    maintenance_labels: tuple[str, ...] = _MAINTENANCE
+    """The labels of all maintenance steps, which decide the kind of the run's entries."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +58,12 @@ class Entry:
     """Marks the run's latest commit, so that it can be found when its reply is lost."""
     sequence: int = 0
     """Counts the table's applies, since the clocks of two runs may disagree. It is 0 in version 1."""
+    slot: Kind = "definition"
+    """The kind of key that it is stored under."""
 
     @property
     def kind(self) -> Kind:
-        return _kind_of(self.steps)
+        return _kind_of(self.steps, _MAINTENANCE) if self.slot == "definition" else self.slot
 
     def to_stored(self) -> StoredHistoryEntry:
         return StoredHistoryEntry(
@@ -74,7 +79,7 @@ class Entry:
         )
 
     @classmethod
-    def from_stored(cls, stored: StoredHistoryEntry) -> "Entry":
+    def from_stored(cls, stored: StoredHistoryEntry, slot: Kind) -> "Entry":
         return cls(
             run=stored.run,
             time=stored.time,
@@ -85,11 +90,12 @@ class Entry:
             more_steps=stored.more_steps,
             last_commit=stored.last_commit,
             sequence=stored.sequence,
+            slot=slot,
         )
 
 
-def _kind_of(steps: Sequence[str]) -> Kind:
-    if not all(step.startswith(_MAINTENANCE) for step in steps):
+def _kind_of(steps: Sequence[str], maintenance_labels: tuple[str, ...]) -> Kind:
+    if not all(step.startswith(maintenance_labels) for step in steps):
         return "definition"
     return "rows" if any(step.startswith(_ROW_EXPIRY) for step in steps) else "maintenance"
 
@@ -100,9 +106,9 @@ def _order(entry: Entry) -> tuple[int, str]:
 
 def _stored_entries(properties: Mapping[str, str]) -> dict[str, Entry]:
     entries = {}
-    for key in (key for slots in _SLOTS.values() for key in slots if key in properties):
+    for kind, key in ((kind, key) for kind, slots in _SLOTS.items() for key in slots if key in properties):
         with suppress(ValueError):  # a damaged slot is a free one
-            entries[key] = Entry.from_stored(StoredHistoryEntry.model_validate_json(properties[key]))
+            entries[key] = Entry.from_stored(StoredHistoryEntry.model_validate_json(properties[key]), kind)
     return entries
 
 
@@ -121,7 +127,7 @@ def history_property(
     commit: str = "",
 ) -> dict[str, str]:
     """Return the property to set so that the run's entry, new or not, holds `steps`."""
-    stored, kind = _stored_entries(properties), _kind_of(steps)
+    stored, kind = _stored_entries(properties), _kind_of(steps, stamp.maintenance_labels)
     # The run's entry takes more steps only if it will be kept as long as they should be.
     lasting = (key for each in _KINDS[: _KINDS.index(kind) + 1] for key in _SLOTS[each])
     if key := next((key for key in lasting if key in stored and stored[key].run == stamp.run), None):

@@ -7,7 +7,6 @@ from reconciler.core.names import TableName
 from reconciler.core.record import Record
 from reconciler.core.step import Step
 from reconciler.core.table import Declaration
-from reconciler.definition.steps.table import RenameTable
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +28,7 @@ class TablePlan:
 
     @property
     def renames(self) -> bool:
-        return any(isinstance(step, RenameTable) for step in self.steps)
+        return any(step.renames_table for step in self.steps)
 
     @property
     def is_quiet(self) -> bool:

@@ -1,25 +1,28 @@
-"""The table that statements are written for."""
+"""What every step needs in order to be written as Spark SQL."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
-from reconciler.core.formats import FormatName
 from reconciler.core.names import TableName
 from reconciler.core.plan import TablePlan
 from reconciler.core.sql import qualified
 from reconciler.core.table import DeclaredTable, Definition
+from reconciler.core.types import Primitive
 
 Statements = list[str]
 """Each without its semicolon. One that starts with `-- ` is a remark."""
+
+
+TypeName = Callable[[Primitive], str]
+"""Gives Spark SQL's name for a type of the table's format."""
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
     catalog: str
     plan: TablePlan
-
-    @property
-    def format(self) -> FormatName:
-        return self.plan.declaration.format
+    type_name: TypeName
 
     @property
     def declared(self) -> Definition:
@@ -45,3 +48,7 @@ class Target:
 
 class Inexpressible(Exception):
     """Says why Spark SQL has no statement for a step."""
+
+
+def timestamp_sql(time: datetime) -> str:
+    return f"TIMESTAMP '{time:%Y-%m-%d %H:%M:%S}+00:00'"

@@ -16,6 +16,9 @@ class Step(ABC):
     topic: ClassVar[str]
     """The word in the second column of a text plan."""
     sign: ClassVar[str] = "~"
+    renames_table: ClassVar[bool] = False
+    adds_snapshot: ClassVar[bool] = False
+    """Whether the step commits new data files, which snapshot expiry has to foresee."""
 
     @property
     def destructive(self) -> bool:
@@ -33,8 +36,7 @@ class Step(ABC):
 
     @property
     def label(self) -> str:
-        """`kind`, in words."""
-        return self.kind.replace("_", " ")
+        return label_of(type(self))
 
     @property
     def summary(self) -> str:
@@ -49,3 +51,8 @@ class DefinitionStep(Step):
 @dataclass(frozen=True, kw_only=True)
 class MaintenanceStep(Step):
     """Holds a policy, a cutoff and estimates, never a list of files: apply looks again before it runs."""
+
+
+def label_of(step: type[Step]) -> str:
+    """Return a step's `kind` in words. The history stores this text."""
+    return step.kind.replace("_", " ")

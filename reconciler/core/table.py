@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reconciler.core.commit import Commit
-from reconciler.core.formats import FormatName
+from reconciler.core.formats import DEFAULT_FORMAT, TRAITS, FormatName, FormatTraits
 from reconciler.core.layout import PartitionField, SortField, Spec
 from reconciler.core.names import ColumnPath, TableName, show_table
 from reconciler.core.policy import Policy
@@ -68,7 +68,7 @@ class DroppedColumn:
 class DeclaredTable:
     name: TableName
     definition: Definition
-    format: FormatName = "iceberg"
+    format: FormatName = DEFAULT_FORMAT.name
     policy: Policy = field(default_factory=Policy)
     renamed_from: tuple[TableName, ...] = ()
     dropped_columns: tuple[DroppedColumn, ...] = ()
@@ -79,13 +79,17 @@ class DeclaredTable:
     """The identities of tables, dropped or of a like name, in whose place a new and empty one is wanted."""
     source: Source = field(default_factory=Source, compare=False)
 
+    @property
+    def traits(self) -> FormatTraits:
+        return TRAITS[self.format]
+
 
 @stored_keys("name with_data format drop_id allow source owns_files")
 @dataclass(frozen=True, slots=True)
 class DeclaredDrop:
     name: TableName
     with_data: bool
-    format: FormatName = "iceberg"
+    format: FormatName = DEFAULT_FORMAT.name
     drop_id: str | None = None
     allow: tuple[str, ...] = ()
     source: Source = field(default_factory=Source, compare=False)
@@ -121,6 +125,10 @@ class LiveTable:
     """The backend's own object. Nothing else looks inside."""
 
     @property
+    def traits(self) -> FormatTraits:
+        return TRAITS[self.format]
+
+    @property
     def has_row_lineage(self) -> bool:
         return (self.definition.format_version or 2) >= 3
 
@@ -141,7 +149,7 @@ class Occupant:
 
     @classmethod
     def of_format(cls, name: TableName, format_: FormatName) -> "Occupant":
-        return cls(name, "an Iceberg table" if format_ == "iceberg" else "a Hive table", format_)
+        return cls(name, TRAITS[format_].a_table, format_)
 
 
 def recorded_name(name: TableName) -> str:

@@ -18,9 +18,9 @@ from reconciler.definition.steps.columns import DropColumn
 from reconciler.definition.steps.layout import PartitionStep, RenamePartitionField
 from reconciler.definition.steps.table import Adopt, CreateTable, SetPolicy
 from reconciler.maintenance.erasure import when_erased
-from reconciler.maintenance.orphans import RemoveOrphans
+from reconciler.maintenance.policy import policy_settings
 from reconciler.maintenance.situation import Situation
-from reconciler.maintenance.snapshots.step import ExpireSnapshots
+from reconciler.maintenance.tasks import TASKS
 
 MANY_SPECS = 5
 
@@ -84,18 +84,15 @@ def _layout(table: LiveTable) -> str:
     return next(str(spec) for spec in table.specs if spec.id == table.spec_id)
 
 
-_DELETIONS: dict[str, type[Step]] = {"retention.snapshots": ExpireSnapshots, "retention.orphan_files": RemoveOrphans}
-
-
 def inherited_deletions(declared: DeclaredTable, steps: list[Step]) -> Iterator[Hazard]:
     """A reviewer of the table's file cannot see what it inherits, so the plan names the source."""
-    settings = declared.policy.settings()
-    for key, kind in _DELETIONS.items():
+    settings = policy_settings(declared.policy)
+    for key, kind in ((task.key, task.step) for task in TASKS if task.deletes):
         if key in settings and key in declared.source.inherited and any(_brings(s, key, kind) for s in steps):
             yield Hazard(Code.INHERITED_DELETION, f"{key}: {settings[key]} comes from {declared.source.inherited[key]}")
 
 
 def _brings(step: Step, key: str, kind: type[Step]) -> bool:
     if isinstance(step, SetPolicy):
-        return step.old.settings().get(key) != step.new.settings().get(key)
+        return policy_settings(step.old).get(key) != policy_settings(step.new).get(key)
     return isinstance(step, CreateTable | kind) or (isinstance(step, Adopt) and step.policy is not None)

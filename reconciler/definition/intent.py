@@ -10,6 +10,7 @@ from reconciler.core.types import resolve
 from reconciler.definition.properties import managed_properties
 from reconciler.definition.steps.columns import DropColumn
 from reconciler.definition.steps.table import Adopt, DropTable, SetPolicy, SetProperty, UnsetProperty
+from reconciler.maintenance.policy import deletes_more_than
 from reconciler.maintenance.timeline import MAX_REF_AGE_PROPERTY
 
 
@@ -47,7 +48,7 @@ def asks_for(declaration: Declaration | None, step: Step) -> bool:
             alike = [entry.names for entry in declaration.dropped_columns if entry.names[-1] == step.column.name]
             return step.path in alike or (bool(alike) and not takes_back(declaration, step))
         case SetPolicy(new=policy) | Adopt(policy=policy) if policy:
-            return set(step.deletes_more).isdisjoint(policy.deletes_more_than(declaration.policy))
+            return set(step.deletes_more).isdisjoint(deletes_more_than(policy, declaration.policy))
         case SetProperty():
             return managed_properties(declaration).get(step.key) == step.new
         case UnsetProperty():

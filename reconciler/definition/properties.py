@@ -10,6 +10,8 @@ from reconciler.core.table import DeclaredTable, LiveTable, recorded_name
 from reconciler.core.types import Field, MapOf, Struct, resolve, walk
 from reconciler.definition.steps.columns import DropColumn
 from reconciler.definition.steps.table import Adopt, SetPolicy, SetProperty, UnsetProperty, UpdateRecord
+from reconciler.maintenance.policy import deletes_more_than, policy_properties
+from reconciler.maintenance.rows.column import in_terms_of
 
 _PER_COLUMN = (
     "write.metadata.metrics.column.",
@@ -21,7 +23,9 @@ _PER_COLUMN = (
 
 
 def managed_properties(declared: DeclaredTable) -> dict[str, str]:
-    return declared.definition.properties | (declared.policy.properties() if declared.format == "iceberg" else {})
+    return declared.definition.properties | (
+        policy_properties(declared.policy) if declared.traits.mirrors_settings else {}
+    )
 
 
 def declared_record(declared: DeclaredTable) -> Record:
@@ -37,7 +41,7 @@ def evolve_properties(
     old = live.definition.properties
     managed_before = live.record.properties if live.record else ()
     new = {key: value for key, value in old.items() if key not in managed_before}
-    if declared.format == "iceberg" and any(key.startswith(_PER_COLUMN) for key in new):
+    if declared.traits.has_field_ids and any(key.startswith(_PER_COLUMN) for key in new):
         new = _follow_columns(new, live.definition.columns, columns)
     new |= managed_properties(declared)
 
@@ -104,7 +108,7 @@ def record_steps(
     """
     old = live.record
     if old is None or old.table not in map(recorded_name, (live.name, *former)):
-        more = new.policy.deletes_more_than(Policy())
+        more = deletes_more_than(new.policy, Policy())
         return Findings().add(Adopt(properties=new.properties, policy=new.policy, deletes_more=more))
     findings = Findings()
     if old == new:
@@ -117,7 +121,7 @@ def record_steps(
     if (adopted := tuple(key for key in new.properties if key not in known)) or back:
         findings.add(Adopt(properties=adopted, columns=tuple(map(".".join, back))))
     if old.policy != new.policy:
-        more = new.policy.deletes_more_than(old.policy, same_column=same_column)
+        more = deletes_more_than(new.policy, in_terms_of(new.policy, old.policy, same_column=same_column))
         findings.add(SetPolicy(old=old.policy, new=new.policy, deletes_more=more))
     changes = (
         *([f"finish the rename from {old.table}"] if old.table != new.table and not earlier else []),

@@ -18,7 +18,7 @@ _MOST_FORMER_COLUMNS = 100
 def first_record(record: Record, declared: DeclaredTable) -> Record:
     """`record` as a new table gets it."""
     rows, id_ = declared.policy.rows, None
-    if rows and declared.format == "iceberg":
+    if rows and declared.traits.has_field_ids:
         paths = _in_creation_order(declared.definition.columns, ())
         id_ = next((number for number, path in enumerate(paths, 1) if path == rows.column), None)
     return replace(record, retention_column_id=id_, revision=1, commit=declared.source.commit)
@@ -36,7 +36,7 @@ def next_record(
 ) -> Record:
     """`record` as `steps`, which leave the table with `columns`, commit it."""
     old, rows, id_ = live.record or Record(), declared.policy.rows, None
-    if rows and live.format == "iceberg":
+    if rows and live.traits.has_field_ids:
         same_name = old.policy.rows is not None and old.policy.rows.column == rows.column
         id_ = column_id(columns, rows.column) or (old.retention_column_id if same_name else None)
     parents = {child.id: each.id for _, each in walk(live.definition.columns) for child in children(each.type)}
@@ -56,7 +56,7 @@ def keeps_retention_column(declared: DeclaredTable, live: LiveTable, columns: tu
     new, old = declared.policy.rows, live.record.policy.rows if live.record else None
     if new is None or old is None:
         return False
-    id_ = column_id(columns, new.column) if live.format == "iceberg" else None
+    id_ = column_id(columns, new.column) if live.traits.has_field_ids else None
     return new.column == old.column if id_ is None else id_ == recorded_column_id(live, facts)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import count
+from typing import Protocol
 
 from reconciler.core import locations
 from reconciler.core.codes import Code
@@ -25,15 +26,25 @@ from reconciler.definition.steps.columns import AddColumn, DropColumn, RequireCo
 from reconciler.definition.steps.layout import RemovePartitionSpec, SetIdentifier, SetSortOrder
 from reconciler.definition.steps.table import Adopt, CommentTable, CreateTable, RenameTable, UpgradeFormat
 from reconciler.definition.twins import dropped_table_blocks
-from reconciler.hive import rules as hive
 from reconciler.ownership.guard import may_commit, may_create
 
 
-def plan_definition(declared: DeclaredTable, live: LiveTable | None, facts: Facts) -> tuple[Change | None, Findings]:
+class FormatRules(Protocol):
+    """What a table format adds to the rules that all formats share. `Format` explains each method."""
+
+    def align(self, declared: DeclaredTable, live: LiveTable | None) -> DeclaredTable: ...
+
+    def review_definition(
+        self, declared: DeclaredTable, live: LiveTable | None, findings: Findings, facts: Facts
+    ) -> Findings: ...
+
+
+def plan_definition(
+    declared: DeclaredTable, live: LiveTable | None, facts: Facts, rules: FormatRules
+) -> tuple[Change | None, Findings]:
     """The change is None if the table is blocked, or is absent and not ours to create. It may have no steps."""
     findings = Findings()
-    if declared.format == "hive":
-        declared = hive.align(declared, live)
+    declared = rules.align(declared, live)
     if live is not None:
         result = _evolve(declared, live, facts, findings)
     elif declared.foreign_definition:
@@ -43,14 +54,13 @@ def plan_definition(declared: DeclaredTable, live: LiveTable | None, facts: Fact
         result = _create(declared, facts, findings)
         findings.add(*dropped_table_blocks(declared, facts))
 
-    if declared.format == "hive":
-        findings = hive.review_definition(declared, live, findings, facts)
+    findings = rules.review_definition(declared, live, findings, facts)
     if findings.steps == [Adopt(policy=Policy())] and not _is_writable(result, facts):
         findings.steps.clear()  # it is as declared, and there is nothing to record that would be worth a block
     if findings.steps:
         old = live.definition if live else Definition()
         findings.add(*properties.unknown_column_blocks(declared, result.definition.columns))
-        if declared.format == "iceberg":
+        if declared.traits.has_field_ids:
             findings.add(*column_guards.ambiguous_name_blocks(result.definition.columns))
         findings.add(*limit_blocks(old, result.definition, facts[CatalogLimits()]))
         findings.add(*may_commit(result, declared.policy, facts))
@@ -72,7 +82,7 @@ def as_created(declared: DeclaredTable) -> LiveTable:
     """The table that `declared` gives where there is none."""
     ids = count(1)
     columns = tuple(number(column, ids) for column in declared.definition.columns)
-    version = (declared.definition.format_version or 2) if declared.format == "iceberg" else None
+    version = declared.definition.format_version or declared.traits.default_version
     empty = LiveTable(declared.name, declared.format, "", Definition(), has_rows=False)
     spec = PartitionDiff(empty, dict(walk(columns)), version or 2, 0).evolve(declared.definition.partition_by)
     definition = replace(
@@ -95,7 +105,7 @@ def _create(declared: DeclaredTable, facts: Facts, findings: Findings) -> LiveTa
         findings.add(Hazard(Code.RENAME_MATCHED_NOTHING, message, declared.source.line_of("renamed_from")))
     if blocks := may_create(declared, facts):
         findings.add(*blocks)
-    elif declared.format == "iceberg" and location and facts[HoldsFiles(location)]:
+    elif declared.traits.lists_its_files and location and facts[HoldsFiles(location)]:
         message = (
             f"{location} already holds files, perhaps another environment's. Choose an empty folder or, if they are "
             "this table's, register it in the catalog first."
@@ -143,7 +153,7 @@ def _evolve_structure(declared: DeclaredTable, live: LiveTable, facts: Facts, fi
     spec = partition_diff.evolve(new.partition_by)
     findings.extend(partition_diff.findings)
     specs = (*(each for each in live.specs if each.id != spec.id), spec)
-    if declared.format == "iceberg" and findings.steps:
+    if declared.traits.has_field_ids and findings.steps:
         specs = _guard_files(column_diff, specs, spec, columns, findings)
         findings.add(*spec_change_blocks(declared, live, spec, findings.steps, facts))
         if column_diff.namings or spec.id != live.spec_id:

@@ -24,7 +24,7 @@ def dropped_table_blocks(declared: DeclaredTable, facts: Facts) -> Iterator[Bloc
     if identity is None:
         return
     # A Hive table is whatever lies in its folder, so one that is declared over its kept files has its rows back.
-    over_files = declared.format == "hive" and location is not None and facts[HoldsFiles(location)]
+    over_files = not declared.traits.lists_its_files and location is not None and facts[HoldsFiles(location)]
     if identity in declared.start_empty:
         if over_files:
             message = (
@@ -33,10 +33,7 @@ def dropped_table_blocks(declared: DeclaredTable, facts: Facts) -> Iterator[Bloc
             )
             yield Block(Code.LOCATION_NOT_EMPTY, message, declared.source.line_of("start_empty"))
     elif not over_files or (trace.unfinished and trace.unfinished.with_data):
-        back = {
-            "iceberg": "register the metadata file that the drop printed, and apply again",
-            "hive": "give this table their folder as its `location`",
-        }[declared.format]
+        back = declared.traits.how_to_restore
         message = (
             f"a table of this name was dropped, and declaring it again would create an empty one, not bring its rows "
             f"back. If its files were kept or you have restored them, {back}. {_start_empty(declared, identity)}"
@@ -50,7 +47,7 @@ def lookalike_blocks(declared: DeclaredTable, others: Iterable[LiveTable]) -> It
         name, way_out = show_table(other.name), _start_empty(declared, other.identity)
         if other.format != declared.format:
             message = (
-                f"{name} exists as {'a Hive' if other.format == 'hive' else 'an Iceberg'} table, and formats are never "
+                f"{name} exists as {other.traits.a_table}, and formats are never "
                 f"converted, so this would create an empty table beside it. Declare `format: {other.format}`. {way_out}"
             )
             yield Block(Code.FORMAT_DIFFERS, message, declared.source.line_of("format"))

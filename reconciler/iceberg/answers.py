@@ -1,4 +1,4 @@
-"""What definition rules ask about a table's files and past."""
+"""The answers to what the definition rules and the ownership guard ask. Those for maintenance are in `tasks`."""
 
 import json
 from collections import Counter, defaultdict
@@ -6,11 +6,17 @@ from typing import Any
 
 from pyiceberg.table import Table
 
+from reconciler.core import questions
+from reconciler.core.facts import Answers
 from reconciler.core.properties import NAME_MAPPING
 from reconciler.core.types import Field, children
+from reconciler.iceberg import creation, drop, foreign_metadata, manifests, origin, reach, tasks
+from reconciler.iceberg.context import Context
 from reconciler.iceberg.convert import read_fields
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.observe import summary_total
+from reconciler.maintenance.rows.column import KeepsEverySchema
+from reconciler.ownership import questions as ownership
 from reconciler.storage.filesystem import Storage
 
 
@@ -55,3 +61,42 @@ def past_names(table: Table) -> dict[tuple[int, str], frozenset[int]]:
         from_schema(read_fields(schema.fields), 0)
     from_mapping(json.loads(table.properties.get(NAME_MAPPING, "[]")), 0)
     return {key: frozenset(ids) for key, ids in found.items()}
+
+
+ANSWERS: Answers[Context] = Answers(tasks.ANSWERS)
+ANSWERS.to(questions.CatalogLimits).by(lambda context, _: context.catalog.limits)
+ANSWERS.to(questions.HoldsFiles).by(
+    lambda context, question: creation.holds_files(context.catalog, context.name, question.folder)
+)
+ANSWERS.to(questions.TakenFolder).by(
+    lambda context, _: creation.taken_folder(context.catalog, context.name, context.table_folders(context.name[:-1]))
+)
+ANSWERS.to(questions.RealFolders).by(lambda context, question: tuple(map(context.storage.resolve, question.folders)))
+ANSWERS.to(questions.EarlierDrop).by(lambda context, _: drop.earlier_drop(context.catalog, context.name))
+ANSWERS.to(questions.TableDropScope).by(lambda context, _: drop.scope(context.catalog, context.name, context.existing))
+ANSWERS.to(questions.LiveFiles).by(lambda context, _: read_inventory(context.storage, context.table))
+ANSWERS.to(questions.BytesBySpec).by(lambda context, _: bytes_by_spec(context.storage, context.table))
+ANSWERS.to(questions.SpecsInUse).by(lambda context, _: manifests.specs_in_use(context.storage, context.table))
+ANSWERS.to(questions.EqualityDeleteKeys).by(lambda context, _: equality_delete_keys(context.storage, context.table))
+ANSWERS.to(questions.FilesWithout).by(
+    lambda context, question: manifests.files_without(context.storage, context.table, question.column_ids)
+)
+ANSWERS.to(questions.PastNames).by(lambda context, _: past_names(context.table))
+ANSWERS.to(KeepsEverySchema).by(
+    lambda context, _: context.table.schemas().keys() == set(range(len(context.table.metadata.schemas)))
+)
+ANSWERS.to(ownership.ForeignMetadata).by(
+    lambda context, question: drop.find_foreign_metadata(
+        context.catalog, context.name, context.existing, question.folders
+    )
+)
+ANSWERS.to(ownership.NamespaceFolderInTable).by(lambda context, _: context.namespace_folder_in_table(context.name[:-1]))
+ANSWERS.to(ownership.TableOrigin).by(lambda context, _: origin.table_origin(context.catalog, context.table))
+ANSWERS.to(ownership.ForeignFilesInUse).by(
+    lambda context, question: foreign_metadata.files_in_use(context.storage, question.locations)
+)
+ANSWERS.to(ownership.MetadataFiles).by(
+    lambda context, _: tuple(
+        file.location for file in reach.metadata_files(context.table.metadata, context.table.metadata_location)
+    )
+)

@@ -27,7 +27,7 @@ from reconciler.iceberg.manifests.inventory import Manifests, live_files, load_m
 from reconciler.iceberg.manifests.lists import encode_list, read_list
 from reconciler.iceberg.manifests.writer import ManifestWriter, as_data_file
 from reconciler.iceberg.policy_check import roll_back_if_policy_changed
-from reconciler.iceberg.retention.history import ENGINE, timeline
+from reconciler.iceberg.timeline import ENGINE, timeline
 from reconciler.maintenance.compaction.deletes import DeleteIndex, dangling, place
 from reconciler.storage.deletion import Ownership, delete_files
 from reconciler.storage.fetch import MissingMetadata

@@ -1,9 +1,16 @@
-"""Steps that only a Hive table needs."""
+"""Finishing the work that a stopped run left open, in a format whose maintenance is not one atomic commit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
-from reconciler.core.step import MaintenanceStep
+from reconciler.core.findings import Findings
+from reconciler.core.policy import Policy
+from reconciler.core.step import MaintenanceStep, Step
+from reconciler.core.table import LiveTable
 from reconciler.core.units import some
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.task import FileAndRecord, Task
 from reconciler.stored.keys import stored_keys
 
 
@@ -34,3 +41,31 @@ class FinishCompaction(MaintenanceStep):
             *([f"closes the swap of files in {some(list(self.swaps))}"] if self.swaps else []),
             *([f"deletes the remaining files of {some(list(self.expiries))}"] if self.expiries else []),
         )
+
+
+class Finishing(Task[FinishCompaction]):
+    """Has no settings, because what a stopped run left open is finished whatever the table's policy says."""
+
+    step = FinishCompaction
+    deletes = False
+
+    def request(self, live: LiveTable, policy: Policy, now: datetime) -> FinishCompaction | None:
+        return FinishCompaction() if live.unfinished else None
+
+    def review(self, step: FinishCompaction, situation: Situation) -> Findings:
+        """Find nothing. A format that can leave work open looks for it before any step, in `Format.guard`."""
+        return Findings()
+
+    def permitted(self, policy: Policy, both: FileAndRecord) -> Policy:
+        return policy
+
+    def permits(self, policy: Policy, step: FinishCompaction, live: LiveTable) -> bool:
+        return True
+
+    def describe(self, policy: Policy) -> dict[str, str]:
+        return {}
+
+
+def only_finishes(steps: Sequence[Step]) -> bool:
+    """A stopped compaction is finished whatever the table's file says, and even if it has none."""
+    return all(isinstance(step, FinishCompaction) for step in steps)

@@ -8,7 +8,6 @@ from reconciler.core.files import Content, Inventory
 from reconciler.core.plan import TablePlan
 from reconciler.core.policy import FilesPolicy
 from reconciler.core.table import LiveTable
-from reconciler.hive.rules.questions import FENCE_NAME
 from reconciler.maintenance.compaction.sizing import OVERSIZED, SMALL, is_small, target_size
 from reconciler.maintenance.timeline import Timeline
 from reconciler.stored.keys import stored_keys
@@ -74,7 +73,13 @@ class Status:
     error: str | None = None
 
 
-def assess(live: LiveTable, policy: FilesPolicy | None, inventory: Inventory, timeline: Timeline | None) -> Health:
+def assess(
+    live: LiveTable,
+    policy: FilesPolicy | None,
+    inventory: Inventory,
+    timeline: Timeline | None,
+    open_swaps: tuple[str, ...],
+) -> Health:
     target, data = target_size(policy, live), inventory.data
     bounds = [-int(-share * target // 1) for share in _BOUNDS]
     sizes: list[list[int]] = [[] for _ in range(len(bounds) + 1)]
@@ -87,7 +92,7 @@ def assess(live: LiveTable, policy: FilesPolicy | None, inventory: Inventory, ti
     return Health(
         files=len(data),
         bytes=spec_bytes.total(),
-        rows=sum(file.rows for file in data) if live.format == "iceberg" else None,
+        rows=sum(file.rows for file in data) if live.traits.lists_its_files else None,
         partitions=len({(file.spec_id, file.partition) for file in data if file.partition}),
         target_size=target,
         small_files=sum(is_small(file.size, target) for file in data),
@@ -105,5 +110,5 @@ def assess(live: LiveTable, policy: FilesPolicy | None, inventory: Inventory, ti
         snapshots=len(timeline.snapshots) if timeline else None,
         oldest_snapshot_ms=min((each.time for each in timeline.snapshots.values()), default=None) if timeline else None,
         unfinished_compaction=live.unfinished,
-        open_swaps=tuple(sorted(file.path.rpartition("/")[0] for file in data if FENCE_NAME in file.path)),
+        open_swaps=open_swaps,
     )

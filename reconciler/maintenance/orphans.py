@@ -1,4 +1,4 @@
-"""When a table gets a step that removes orphan files, and what stops it."""
+"""Orphan removal: deletes the old files in a table's folders that nothing refers to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,14 +9,50 @@ from typing import Any
 from reconciler.core.codes import Code
 from reconciler.core.facts import Question
 from reconciler.core.findings import Block, Findings, Hazard
-from reconciler.core.policy import Policy
-from reconciler.core.properties import number_property
+from reconciler.core.policy import (
+    Policy,
+)
+from reconciler.core.properties import SWEPT_FOLDERS, number_property
+from reconciler.core.sql import call, literal
+from reconciler.core.statements import Statements, Target, timestamp_sql
 from reconciler.core.step import MaintenanceStep
+from reconciler.core.table import DeclaredTable, LiveTable
 from reconciler.core.units import count, show_duration, some
-from reconciler.maintenance.retention import RetentionStep, gc_disabled, show_time, unreadable_metadata
+from reconciler.maintenance.retention import (
+    RetentionStep,
+    disables_gc,
+    gc_disabled,
+    is_shorter,
+    longer,
+    show_time,
+    unreadable_metadata,
+)
 from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.task import FileAndRecord, Task
 from reconciler.ownership.guard import Verdict, may_delete_orphans
+from reconciler.parsing.sections import NEEDS_FILE_LISTS, optional
+from reconciler.parsing.task_settings import RETENTION, TaskSettings
+from reconciler.parsing.units import parse_duration
+from reconciler.parsing.writing import Document
 from reconciler.stored.keys import stored_keys
+
+
+def _orphan_age(text: str) -> timedelta:
+    if (age := parse_duration(text)) < timedelta(days=1):
+        raise ValueError("orphan_files must be at least 1d: younger files may belong to a write that is still running")
+    return age
+
+
+class OrphanRemovalSettings(TaskSettings):
+    group = RETENTION
+
+    orphan_files: timedelta | None = optional(
+        "Deletes files that nothing refers to once they are this old. At least 1d.", _orphan_age, NEEDS_FILE_LISTS
+    )
+
+    @classmethod
+    def from_policy(cls, policy: Policy) -> Document:
+        return {} if policy.orphan_files is None else {"orphan_files": show_duration(policy.orphan_files)}
 
 
 @stored_keys("location examples")
@@ -67,13 +103,41 @@ class OrphansBefore(Question[Orphans]):
     keep: timedelta
 
 
-def request(policy: Policy, now: datetime) -> RemoveOrphans | None:
-    if policy.orphan_files is None:
-        return None
-    return RemoveOrphans(keep=policy.orphan_files, cutoff=now - policy.orphan_files)
+class OrphanRemoval(Task[RemoveOrphans]):
+    step = RemoveOrphans
+    settings = OrphanRemovalSettings
+    key = "retention.orphan_files"
+
+    def request(self, live: LiveTable, policy: Policy, now: datetime) -> RemoveOrphans | None:
+        keep = policy.orphan_files
+        return None if keep is None else RemoveOrphans(keep=keep, cutoff=now - keep)
+
+    def review(self, step: RemoveOrphans, situation: Situation) -> Findings:
+        return _review(step, situation)
+
+    def held_back(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
+        return replace(policy, orphan_files=None) if disables_gc(declared, live) else policy
+
+    def permitted(self, policy: Policy, both: FileAndRecord) -> Policy:
+        return replace(policy, orphan_files=longer(both.file.orphan_files, both.record.orphan_files))
+
+    def permits(self, policy: Policy, step: RemoveOrphans, live: LiveTable) -> bool:
+        return policy.orphan_files is not None and policy.orphan_files <= step.keep
+
+    def describe(self, policy: Policy) -> dict[str, str]:
+        return {} if policy.orphan_files is None else {self.key: show_duration(policy.orphan_files)}
+
+    def deletes_more(self, policy: Policy, other: Policy) -> list[str]:
+        return [self.key] if is_shorter(policy.orphan_files, other.orphan_files) else []
+
+    def sql(self, target: Target, step: RemoveOrphans) -> Statements:
+        """One call for each folder, because Spark would otherwise sweep the whole location."""
+        older_than, location = timestamp_sql(step.cutoff), step.location.rstrip("/")
+        arguments = ({"older_than": older_than, "location": literal(f"{location}/{each}")} for each in SWEPT_FOLDERS)
+        return [call(target.catalog, "remove_orphan_files", target.plan.name, each) for each in arguments]
 
 
-def review(step: RemoveOrphans, situation: Situation) -> Findings:
+def _review(step: RemoveOrphans, situation: Situation) -> Findings:
     cutoff = min(step.cutoff, situation.now - step.keep)
     step = replace(step, cutoff=cutoff, location=situation.live.definition.location or "")
     found = situation.facts[OrphansBefore(step.cutoff, step.keep)]

@@ -5,7 +5,9 @@ from datetime import datetime, timedelta
 
 from reconciler.core.codes import Code
 from reconciler.core.findings import Block
+from reconciler.core.properties import gc_enabled
 from reconciler.core.step import MaintenanceStep
+from reconciler.core.table import DeclaredTable, LiveTable
 from reconciler.core.units import count, show_size
 from reconciler.stored.keys import stored_keys
 
@@ -45,3 +47,17 @@ def gc_disabled(key: str) -> Block:
 
 def unreadable_metadata(reason: str) -> Block:
     return Block(Code.METADATA_UNREADABLE, f"there is no telling which files are still needed, so none goes: {reason}")
+
+
+def longer(first: timedelta | None, second: timedelta | None) -> timedelta | None:
+    """Return the longer of two retention periods. None stands for ever."""
+    return None if first is None or second is None else max(first, second)
+
+
+def is_shorter(first: timedelta | None, second: timedelta | None) -> bool:
+    return longer(first, second) != first
+
+
+def disables_gc(declared: DeclaredTable, live: LiveTable) -> bool:
+    """Return whether the file sets `gc.enabled` to false, and that is not applied yet."""
+    return live.gc_enabled and not gc_enabled(declared.definition.properties)

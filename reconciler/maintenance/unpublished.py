@@ -9,13 +9,18 @@ from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.properties import wap_enabled
 from reconciler.core.units import show_duration, some
-from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.situation import Situation
 from reconciler.maintenance.timeline import MAIN, PUBLISHING_TIME, SnapshotTimeline, millis
 
 
-def protect_unpublished(findings: Findings, situation: Situation) -> Findings:
-    """Put off the step in `findings`, which commits to main, while work awaits publishing, or say what it strands."""
+def protect_unpublished(
+    findings: Findings, situation: Situation, *, is_routine: bool = False, keeps_rows: bool = False
+) -> Findings:
+    """Put off the step in `findings`, which commits to main, while work awaits publishing, or say what it strands.
+
+    A routine step is put off with a hazard, and any other with a block. A step that keeps every row can take the
+    branches that are level with main along.
+    """
     if not findings.steps or situation.live.snapshot_id is None:
         return findings
     step, timeline, now = findings.steps[0], situation.facts[SnapshotTimeline()], millis(situation.now)
@@ -25,13 +30,11 @@ def protect_unpublished(findings: Findings, situation: Situation) -> Findings:
             f"commit to main. Publish or remove it, then apply again. Maintenance waits for at most "
             f"{show_duration(PUBLISHING_TIME)} after the first unpublished commit."
         )
-        is_routine = isinstance(step, Compact) and not step.on_demand
         notice = Hazard(Code.AWAITING_PUBLISH, message) if is_routine else Block(Code.AWAITING_PUBLISH, message)
         return replace(findings, steps=[]).add(notice)
 
     stranded = [each.name for each in timeline.unpublished() if each.needs_main_unchanged]
     level = [f"branch {name}" for name in timeline.branches_at_main() if name != MAIN]
-    keeps_rows = isinstance(step, Compact) and step.engine == "local"
     if level and keeps_rows and wap_enabled(situation.live.definition.properties):
         message = (
             f"compaction moves {some(level)} along with main, with the same rows, so that the next write to it can "

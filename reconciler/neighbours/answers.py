@@ -2,9 +2,10 @@
 
 import threading
 import time
-from typing import Any
+from typing import NamedTuple
 
 from reconciler.catalogs.catalog import Catalog
+from reconciler.core.facts import Answer, Answers
 from reconciler.core.project import Project
 from reconciler.core.table import LiveTable
 from reconciler.iceberg.neighbours import NeighbourGone
@@ -17,6 +18,18 @@ _FRESH_SECONDS = 600
 """A long run, such as one that compacts for hours, surveys the catalogs again before it deletes."""
 
 
+class _Context(NamedTuple):
+    tables: NeighbourIndex
+    live: LiveTable | None
+
+
+_ANSWERS = Answers[_Context]()
+_ANSWERS.to(Neighbours).by(lambda context, question: context.tables.neighbours(context.live, question.folders))
+_ANSWERS.to(InWarehouse).by(lambda context, question: context.tables.is_in_warehouse(question.location))
+_ANSWERS.to(Borrowers).by(lambda context, question: context.tables.borrowers(context.live, question.folders))
+_ANSWERS.to(FilesInUse).by(lambda context, question: context.tables.files_in_use(context.live, question.folders))
+
+
 class NeighbourAnswers:
     def __init__(self, project: Project, own: Catalog | None) -> None:
         self._sources, self._unreachable = open_sources(project, own)
@@ -24,7 +37,7 @@ class NeighbourAnswers:
         self._stale_at = 0.0
         self._lock = threading.Lock()
 
-    def answer(self, live: LiveTable | None, question: NeighbourQuestion[Any]) -> Any:
+    def answer(self, live: LiveTable | None, question: NeighbourQuestion[Answer]) -> Answer:
         with self._lock:
             for _ in range(_RETRIES):
                 try:
@@ -33,22 +46,13 @@ class NeighbourAnswers:
                     self.forget()
             return self._ask(live, question)
 
-    def _ask(self, live: LiveTable | None, question: NeighbourQuestion[Any]) -> Any:
+    def _ask(self, live: LiveTable | None, question: NeighbourQuestion[Answer]) -> Answer:
         started, index = time.monotonic(), self._index
         if index is None or started > self._stale_at:
             index = self._index = NeighbourIndex(self._sources, self._unreachable)
             self._stale_at = started + _FRESH_SECONDS
         try:
-            match question:
-                case Neighbours(folders):
-                    return index.neighbours(live, folders)
-                case InWarehouse(location):
-                    return index.is_in_warehouse(location)
-                case Borrowers(folders):
-                    return index.borrowers(live, folders)
-                case FilesInUse(folders):
-                    return index.files_in_use(live, folders)
-            raise TypeError(question)
+            return _ANSWERS.ask(_Context(index, live), question)
         finally:
             # An index that was slow to build is kept for longer, so that building it never takes most of a run.
             self._stale_at += 10 * (time.monotonic() - started)

@@ -121,7 +121,7 @@ def may_create(declared: DeclaredTable, facts: Facts) -> list[Block]:
             for other in facts[Neighbours((location,))].overlapping
             if not (definition.external and other.metadata_location is None and _is_among(location, other.homes))
         ]
-    elif declared.format == "iceberg" and (parent := facts[NamespaceFolderInTable()]):
+    elif declared.traits.lists_its_files and (parent := facts[NamespaceFolderInTable()]):
         others += _tables_around(parent, facts)
     # Several tables may share a write path by design, but none may write into another table's own folder.
     for path in filter(None, map(definition.properties.get, WRITE_PATHS)):

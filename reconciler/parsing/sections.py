@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, SkipVal
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import CoreSchema, core_schema
 
-from reconciler.core.formats import TRAITS, FormatName, FormatTraits
+from reconciler.core.formats import TRAITS, FormatTraits
 from reconciler.parsing.nodes import Entries, Node
 from reconciler.parsing.reader import Choice, Reader, is_misspelled
 from reconciler.parsing.units import parse_switch
@@ -66,13 +66,15 @@ class Value:
 
 
 @dataclass(frozen=True, slots=True)
-class OnlyFor:
-    """Marks a key that tables of other formats may not set, and do not inherit."""
+class OnlyIf:
+    """Marks a key that only some formats take. Tables of the others may not set it, and do not inherit it."""
 
-    format: FormatName
+    applies_to: Callable[[FormatTraits], bool]
 
 
-ICEBERG_ONLY, HIVE_ONLY = OnlyFor("iceberg"), OnlyFor("hive")
+NEEDS_SNAPSHOTS = OnlyIf(lambda traits: traits.has_snapshots)
+NEEDS_FILE_LISTS = OnlyIf(lambda traits: traits.lists_its_files)
+NEEDS_TRANSFORMS = OnlyIf(lambda traits: traits.has_partition_transforms)
 
 
 def custom(
@@ -136,7 +138,9 @@ class Section(BaseModel):
     @classmethod
     @cache
     def keys_of_other_formats(cls, format_: FormatTraits) -> dict[str, FormatTraits]:
-        return {key: TRAITS[only.format] for key, only in cls.marked(OnlyFor) if only.format != format_.name}
+        """Return each key that this format does not take, with a format that does."""
+        refused = ((key, only) for key, only in cls.marked(OnlyIf) if not only.applies_to(format_))
+        return {key: next(filter(only.applies_to, TRAITS.values())) for key, only in refused}
 
     @classmethod
     def read(cls, reader: Reader, node: Node | None) -> Self:

@@ -1,7 +1,7 @@
 """What a maintenance task declares so that table files and defaults can configure it.
 
 Every setting is inherited from the defaults key by key, and `off` cancels an inherited one. Markers on a field say
-how it differs from that: `ICEBERG_ONLY`, `NeverInherited` and `SetsProperty`.
+how it differs from that: `OnlyIf`, `NeverInherited` and `SetsProperty`.
 """
 
 from dataclasses import dataclass

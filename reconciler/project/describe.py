@@ -10,6 +10,7 @@ from reconciler.core.policy import Policy
 from reconciler.core.secrets import redact
 from reconciler.core.table import LiveTable
 from reconciler.core.types import Field, ListOf, MapOf, Primitive, Struct, Type, resolve
+from reconciler.maintenance.policy import policy_properties
 from reconciler.parsing.task_settings import Group
 from reconciler.parsing.writing import CANCELLED, OFF, ON, Document, Inline
 from reconciler.project.settings import GROUPS, Settings, why_property_is_refused
@@ -73,7 +74,7 @@ def _group(group: Group, policy: Policy, inherited: Policy) -> Document | str | 
 def _properties(live: LiveTable, policy: Policy, inherited: dict[str, str]) -> Document:
     present, format_ = live.definition.properties, TRAITS[live.format]
     if live.record:
-        by_policy = policy.properties() if format_.mirrors_settings else {}
+        by_policy = policy_properties(policy) if format_.mirrors_settings else {}
         wanted = [key for key in live.record.properties if key in present and key not in by_policy]
     else:
         wanted = [key for key, value in present.items() if key in inherited or not _is_left_out(live, key, value)]

@@ -11,17 +11,17 @@ from reconciler.core.formats import FormatTraits, format_of_property
 from reconciler.core.policy import Policy
 from reconciler.core.record import PREFIX
 from reconciler.core.secrets import is_secret_key
-from reconciler.maintenance.tasks import TASKS
+from reconciler.maintenance.policy import SETTINGS
 from reconciler.parsing.nodes import Node
 from reconciler.parsing.problems import quoted
 from reconciler.parsing.reader import Choice, Reader
 from reconciler.parsing.references import ColumnReferences
 from reconciler.parsing.sections import (
-    ICEBERG_ONLY,
+    NEEDS_FILE_LISTS,
     SWITCH,
     TEXT,
     TEXTS,
-    OnlyFor,
+    OnlyIf,
     Section,
     Value,
     custom,
@@ -32,10 +32,10 @@ from reconciler.parsing.sections import (
 from reconciler.parsing.task_settings import Group, NeverInherited, SetsProperty
 from reconciler.parsing.units import parse_switch
 
-GROUPS = {task.group: [each for each in TASKS if each.group == task.group] for task in TASKS}
+GROUPS = {task.group: [each for each in SETTINGS if each.group == task.group] for task in SETTINGS}
 _PROPERTY = "properties."
-_ONLY_FOR = {f"{task.group.key}.{key}": only.format for task in TASKS for key, only in task.marked(OnlyFor)}
-_PROPERTY_OF = {f"{task.group.key}.{key}": sets.name for task in TASKS for key, sets in task.marked(SetsProperty)}
+_ONLY_FOR = {f"{task.group.key}.{key}": only for task in SETTINGS for key, only in task.marked(OnlyIf)}
+_PROPERTY_OF = {f"{task.group.key}.{key}": sets.name for task in SETTINGS for key, sets in task.marked(SetsProperty)}
 
 MAX_KEY_LENGTH = 255
 MAX_VALUE_LENGTH = 4000
@@ -59,7 +59,7 @@ Overrides = list[tuple[str, Setting]]
 @lru_cache(maxsize=1024)
 def _applies_to(format_: FormatTraits, key: str) -> bool:
     owner = format_of_property(key.removeprefix(_PROPERTY))
-    return owner in (None, format_) and _ONLY_FOR.get(key, format_.name) == format_.name
+    return owner in (None, format_) and (key not in _ONLY_FOR or _ONLY_FOR[key].applies_to(format_))
 
 
 @dataclass(frozen=True, slots=True)
@@ -216,7 +216,9 @@ class Inheritable(Section):
     )
     environments: Node | None = deferred("The environments that have the table. All if left out.")
     owns_files: Node | None = deferred(
-        "The environments in which the table owns its folder, though it is outside the warehouse.", TEXTS, ICEBERG_ONLY
+        "The environments in which the table owns its folder, though it is outside the warehouse.",
+        TEXTS,
+        NEEDS_FILE_LISTS,
     )
 
 

@@ -18,10 +18,10 @@ from reconciler.parsing.problems import quoted
 from reconciler.parsing.reader import Choice, Reader, items
 from reconciler.parsing.references import ColumnReferences
 from reconciler.parsing.sections import (
-    HIVE_ONLY,
-    ICEBERG_ONLY,
+    NEEDS_TRANSFORMS,
     TEXT,
     TEXTS,
+    OnlyIf,
     custom,
     deferred,
     map_of,
@@ -41,6 +41,9 @@ _FORMAT = Choice("format", *TRAITS)
 _VERSION = Choice("format_version", "1", "2", "3")
 _WAIVER = Choice("code to allow", *WAIVABLE)
 _EXTERNAL = Choice("value of definition", "external")
+_NEEDS_VERSIONS = OnlyIf(lambda traits: traits.default_version is not None)
+_NEEDS_FIELD_IDS = OnlyIf(lambda traits: traits.has_field_ids)
+_NEEDS_PLAIN_FOLDERS = OnlyIf(lambda traits: not traits.lists_its_files)
 _STORED = Choice("value of stored_as", *FILE_FORMATS)
 _DROP = Choice("way to drop", "with_data", "keep_data")
 _ALWAYS_ALLOWED = ("table", "format", "environments", "allow", "owns_files")
@@ -116,15 +119,17 @@ class Table(Inheritable):
     format: Node | None = deferred("iceberg (the default) or hive.", shape_of(_FORMAT))
     renamed_from: tuple[TableName, ...] = custom("Former namespace.table names.", _read_former_names, TEXTS, default=())
     location: str | None = custom("Where the table is created. Another live location blocks the plan.", _read_location)
-    format_version: str | None = optional("The format version. 2 at creation if left out.", _VERSION, ICEBERG_ONLY)
+    format_version: str | None = optional("The format version. 2 at creation if left out.", _VERSION, _NEEDS_VERSIONS)
     dropped_columns: Node | None = deferred("Columns to drop, with their data.", one_or_more(TEXT | Dropped))
-    identifier: Node | None = deferred("The columns that identify a row.", TEXTS, ICEBERG_ONLY)
+    identifier: Node | None = deferred("The columns that identify a row.", TEXTS, _NEEDS_FIELD_IDS)
     partition_by: Node | None = deferred("Partition fields, such as day(ts) or bucket(16, id) as shard.")
-    sort_by: Node | None = deferred("Sort fields, such as ts desc nulls last.", TEXTS, ICEBERG_ONLY)
+    sort_by: Node | None = deferred("Sort fields, such as ts desc nulls last.", TEXTS, NEEDS_TRANSFORMS)
     allow: tuple[str, ...] = custom("The guards to waive.", _read_waivers, one_or_more(shape_of(_WAIVER)), default=())
     definition: str | None = needed("`external` leaves creation and columns to another tool.", _EXTERNAL, default=None)
-    stored_as: str | None = optional("A Hive table's file format. parquet at creation if left out.", _STORED, HIVE_ONLY)
-    external: bool | None = optional("Whether a Hive table is external.", parse_switch, HIVE_ONLY)
+    stored_as: str | None = optional(
+        "A Hive table's file format. parquet at creation if left out.", _STORED, _NEEDS_PLAIN_FOLDERS
+    )
+    external: bool | None = optional("Whether a Hive table is external.", parse_switch, _NEEDS_PLAIN_FOLDERS)
     start_empty: tuple[str, ...] | None = custom(
         "The identity of a dropped or like-named table, as the plan prints it. Creates a new, empty table.",
         _read_start_empty,

@@ -1,7 +1,7 @@
 """The JSON plan, which is also the saved plan. This is a stored format: see docs/stored-formats.md."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from reconciler.core.errors import ReconcileError
@@ -10,9 +10,7 @@ from reconciler.core.names import show_table
 from reconciler.core.plan import Plan, TablePlan, TableResult
 from reconciler.core.step import Step
 from reconciler.core.table import DeclaredDrop, DeclaredTable
-from reconciler.definition.steps import columns, layout, table  # noqa: F401  (they define the kinds)
-from reconciler.maintenance import finishing as hive  # noqa: F401  (they define the kinds)
-from reconciler.maintenance.compaction import step as compaction  # noqa: F401  (they define the kinds)
+from reconciler.formats import step_kinds
 from reconciler.stored.keys import from_stored, to_stored
 from reconciler.stored.plan import StoredNotice, StoredPlan, StoredStep, StoredTablePlan
 
@@ -115,14 +113,3 @@ def _parse_table(stored: StoredTablePlan, kinds: dict[str, type[Step]]) -> Table
         stored["error"],
         stored["basis"],
     )
-
-
-def step_kinds() -> dict[str, type[Step]]:
-    """Return the class of each kind of step, among the modules that have been imported."""
-    return {each.kind: each for each in _descendants(Step) if "kind" in vars(each)}
-
-
-def _descendants(kind: type[Any]) -> Iterator[Any]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _descendants(child)

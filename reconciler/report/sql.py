@@ -1,16 +1,19 @@
-"""Puts a table's statements in order, and comments out those that must not run."""
+"""A plan as Spark SQL: puts each table's statements in order, and comments out those that must not run."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from reconciler.core.names import show_table
 from reconciler.core.plan import Plan, TablePlan
 from reconciler.core.sql import SUBSTITUTION
 from reconciler.core.statements import Inexpressible, Statements, Target
 from reconciler.core.step import MaintenanceStep, Step
-from reconciler.definition.sql.steps import implied_steps, preparation_sql, record_sql, step_sql
+from reconciler.definition.sql.steps import implied_steps, preparation_sql, record_sql
 from reconciler.definition.steps.table import RenameTable
-from reconciler.report.sql.maintenance import maintenance_sql
+from reconciler.formats import FORMATS
+
+StepType = TypeVar("StepType", bound=Step)
 
 _LOG_COMMAND = re.compile(r"##\[|\n\s*::|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -28,7 +31,8 @@ def table_sql(catalog_name: str, table: TablePlan) -> list[str]:
 
     A definition is one commit, so if SQL cannot express all of it, none of the table's statements is left to run.
     """
-    target = Target("spark_catalog" if table.declaration.format == "hive" else catalog_name, table)
+    format_ = FORMATS[table.declaration.format]
+    target = Target(format_.spark_catalog or catalog_name, table, format_.type_sql)
     lines = _comment(f"error: {table.error}") if table.error else []
     for block in table.blocked:
         lines += _comment(f"blocked [{block.code}]: {block.message}")
@@ -40,21 +44,23 @@ def table_sql(catalog_name: str, table: TablePlan) -> list[str]:
     changes = [step for step in table.steps if not isinstance(step, RenameTable | MaintenanceStep)]
     changes += implied_steps(target, changes)
     gaps: list[str] = []
-    statements = _express(target, renames, step_sql, gaps) + _express(target, changes, preparation_sql, gaps)
-    statements += _express(target, changes, step_sql, gaps)
+    statements = _express(target, renames, format_.definition_sql, gaps) + _express(
+        target, changes, preparation_sql, gaps
+    )
+    statements += _express(target, changes, format_.definition_sql, gaps)
     if not gaps:
         statements += _express(target, [*renames, *changes][-1:], lambda target, _: record_sql(target), gaps)
     if gaps:
         advice = _comment("Use `reconcile apply` for this table." + (" Its other changes:" if statements else ""))
         return [*lines, *gaps, *advice, *(line for each in statements for line in _comment(each))]
-    statements += _express(target, upkeep, maintenance_sql, gaps)
+    statements += _express(target, upkeep, format_.maintenance_sql, gaps)
     if any("${" in each for each in statements if not each.startswith("--")):  # in a name, where it has no escape
         statements.insert(0, f"SET {SUBSTITUTION} = false")
     return [*lines, *_terminated(statements), *gaps]
 
 
 def _express(
-    target: Target, steps: Sequence[Step], write: Callable[[Target, Step], Statements], gaps: list[str]
+    target: Target, steps: Sequence[StepType], write: Callable[[Target, StepType], Statements], gaps: list[str]
 ) -> Statements:
     statements = []
     for step in steps:

@@ -10,21 +10,23 @@ from reconciler.core.codes import Code
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block
+from reconciler.core.formats import TRAITS
 from reconciler.core.plan import Done, Plan, TablePlan, TableResult
 from reconciler.core.policy import Policy
 from reconciler.core.step import DefinitionStep, MaintenanceStep, Step
 from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
 from reconciler.core.units import count, some
-from reconciler.definition.drop import plan_drop
 from reconciler.definition.identity import identify
 from reconciler.definition.intent import asks_for, losing_steps
 from reconciler.definition.outline import IDENTITY, differences, outline, unreviewed
-from reconciler.definition.rule import plan_definition
 from reconciler.definition.steps.table import CreateTable, DropTable
-from reconciler.maintenance import planning as maintenance
+from reconciler.formats import FORMATS
 from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.permitted import permits, permitted_policy
+from reconciler.maintenance.finishing import only_finishes
+from reconciler.maintenance.permitted import casts_doubt, permitted_policy
+from reconciler.maintenance.policy import policy_settings
 from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.tasks import task_of
 from reconciler.ownership.messages import newly_unchecked
 from reconciler.run.session import Session, explain
 from reconciler.runtime.job import Job
@@ -94,7 +96,7 @@ def apply_plan(
 
 def _may_create_over_files(table: TablePlan) -> bool:
     """A new Hive table takes the files in its `location` for its rows, even if another table was about to drop them."""
-    return table.declaration.format == "hive" and any(
+    return not TRAITS[table.declaration.format].lists_its_files and any(
         isinstance(step, CreateTable) and step.definition.location for step in table.steps
     )
 
@@ -112,7 +114,8 @@ class _TableRun:
     """A step has failed or found unreadable metadata, so the table's later steps delete nothing."""
 
     def __post_init__(self) -> None:
-        self.maintenance_only |= maintenance.only_finishes(self.plan.steps)
+        self.maintenance_only |= only_finishes(self.plan.steps)
+        self.format = FORMATS[self.plan.declaration.format]
         self.backend = self.session.backend(self.plan.declaration.format)
         self.settle = partial(self.session.settle, self.plan.declaration.format, self.plan.name)
 
@@ -131,7 +134,7 @@ class _TableRun:
         if not self.define():
             return self.result
         for step in (each for each in self.plan.steps if isinstance(each, MaintenanceStep)):
-            if self.in_doubt and maintenance.deletes(step, self.plan.declaration.format):
+            if self.in_doubt and self.format.deletes(step):
                 why = "nothing is deleted after a step of the same table has gone wrong. The next run tries again"
                 self.result.done.append(Done(f"{step.label}: not run", put_off=why))
             elif not self._attempt(partial(self._maintain, step), step):
@@ -169,7 +172,7 @@ class _TableRun:
     def _change_definition(self, declared: DeclaredTable) -> None:
         live, facts = self._identify(), Facts()
         reviewed = [step for step in self.plan.steps if isinstance(step, DefinitionStep)]
-        change, findings = self.settle(live, facts, partial(plan_definition, declared, live, facts))
+        change, findings = self.settle(live, facts, partial(self.format.plan_definition, declared, live, facts))
         same_table = live is not None and self.plan.basis.get(IDENTITY) in (None, live.identity)
         if reviewed and change and not change.steps and same_table:
             self.result.done.append(Done("the definition is already as planned"))
@@ -192,7 +195,7 @@ class _TableRun:
         if isinstance(today := self.session.checked_out(declared), DeclaredDrop):  # it may have withdrawn a waiver
             allow = tuple(code for code in declared.allow if code in today.allow)
             declared = replace(declared, allow=allow, owns_files=declared.owns_files and today.owns_files)
-        findings = self.settle(live, facts, partial(plan_drop, declared, live, facts))
+        findings = self.settle(live, facts, partial(self.format.plan_drop, declared, live, facts))
         if findings.blocked:
             raise _Stop(*findings.blocked)
         step = next((each for each in findings.steps if isinstance(each, DropTable)), None)
@@ -214,11 +217,11 @@ class _TableRun:
         """The policy to run `step` under. The planned file, the checked-out one and the record must all allow it."""
         planned = self.plan.declaration
         files: list[Declaration | None] = [planned]
-        if maintenance.deletes(step, live.format) and (today := self.session.checked_out(planned)) != planned:
+        if self.format.deletes(step) and (today := self.session.checked_out(planned)) != planned:
             files.append(today)
         for file in files:
             policy, findings = self.settle(live, facts, partial(permitted_policy, file, live, facts))
-            if not permits(policy, step, live):
+            if not task_of(step).permits(policy, step, live):
                 raise _Stop(*findings.blocked or [_no_longer_allowed(step)])
         return policy
 
@@ -228,16 +231,16 @@ class _TableRun:
             raise _Stop(_stale(["the table is gone"]))
         basis = self.plan.basis
         if not self.maintenance_only and isinstance(declaration, DeclaredTable):
-            basis = {IDENTITY: basis[IDENTITY], **declaration.policy.settings()}
+            basis = {IDENTITY: basis[IDENTITY], **policy_settings(declaration.policy)}
         _require_unchanged(differences(basis, outline(declaration, live, maintenance_only=True)))
 
         facts = Facts()
         situation = Situation(
             live, self._permitted(reviewed, live, facts), facts, datetime.now(UTC), self.session.engines
         )
-        findings = self.settle(live, situation.facts, partial(maintenance.review, reviewed, situation))
+        findings = self.settle(live, situation.facts, partial(self.format.plan_maintenance, reviewed, situation))
         self.result.blocked += [block for block in findings.blocked if block not in self.plan.blocked]
-        self.in_doubt |= maintenance.casts_doubt(findings.blocked)
+        self.in_doubt |= casts_doubt(findings.blocked)
         steps = [step for step in findings.steps if isinstance(step, MaintenanceStep)]
         if steps:
             _require_unchanged(newly_unchecked(self.plan.hazards, findings.hazards))

@@ -23,6 +23,7 @@ from reconciler.core.units import listing, some
 from reconciler.definition.intent import asks_for, losing_steps, takes_back
 from reconciler.definition.steps.table import Adopt
 from reconciler.maintenance.permitted import file_permits
+from reconciler.maintenance.policy import policy_settings
 from reconciler.project.sources import DEFAULTS_FILES, PROJECT_FILE
 from reconciler.run import git
 from reconciler.run.baseline import load_baseline, shapes
@@ -188,7 +189,7 @@ def _losses(steps: Sequence[Step]) -> str:
     def describe(step: Step) -> str:
         if not (isinstance(step, Adopt) and step.policy):
             return step.summary
-        settings = step.policy.settings()
+        settings = policy_settings(step.policy)
         return listing(f"{key} {settings.get(key, '')}".strip() for key in step.deletes_more)
 
     return some(list(map(describe, steps)))

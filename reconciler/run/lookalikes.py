@@ -47,7 +47,7 @@ class Lookalikes:
         candidates = [*self._spellings(declared), *((name, declared.format) for name in renames)]
         others = list(self._undeclared(candidates))
         folder, in_folder = self._in_default_folder(declared, facts)
-        unclaimed = list(self._undeclared((name, "iceberg") for name in in_folder if name not in renames))
+        unclaimed = list(self._undeclared((name, declared.format) for name in in_folder if name not in renames))
         others += [each for each in unclaimed if self._was_managed_as(each, declared.name)]
         findings = Findings().add(*twins.lookalike_blocks(declared, others))
         for name, trace in renames.items():
@@ -63,7 +63,11 @@ class Lookalikes:
         """
 
         def look() -> tuple[str | None, list[TableName]]:
-            if declared.format != "iceberg" or declared.definition.location or not (folder := facts[TakenFolder()]):
+            if (
+                not declared.traits.lists_its_files
+                or declared.definition.location
+                or not (folder := facts[TakenFolder()])
+            ):
                 return None, []
             return folder, [each.name for each in facts[Neighbours((folder,))].overlapping if not each.where]
 

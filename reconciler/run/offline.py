@@ -5,13 +5,13 @@ What only a catalog knows is tried both ways. A guard that blocks only at worst 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from reconciler.core import questions
 from reconciler.core.codes import Code
 from reconciler.core.drop_trace import DropTrace
 from reconciler.core.errors import ReconcileError
-from reconciler.core.facts import Question
+from reconciler.core.facts import Answer, Answers, Question
 from reconciler.core.findings import Hazard
 from reconciler.core.formats import FormatName
 from reconciler.core.names import TableName, show_path, show_table
@@ -22,27 +22,32 @@ from reconciler.core.types import resolve
 from reconciler.definition.rule import as_created
 from reconciler.definition.steps.columns import DropColumn
 from reconciler.definition.steps.table import UnmeasuredDrop
-from reconciler.hive import rules as hive
-from reconciler.hive.rules.questions import TableTraits, Traits
+from reconciler.formats import FORMATS
+from reconciler.maintenance.policy import policy_settings
 from reconciler.maintenance.timeline import SnapshotTimeline, Timeline
 from reconciler.ownership import questions as ownership
 from reconciler.run.baseline import Baseline
 from reconciler.run.planning import make_plan
 from reconciler.run.session import Session
 
-_NOTHING_UNUSUAL: dict[type, object] = {
-    questions.CatalogLimits: questions.Limits(),
-    questions.EarlierDrop: DropTrace(),
-    questions.HoldsFiles: False,
-    questions.TakenFolder: None,
-    questions.PastNames: {},
-    questions.BytesBySpec: {},
-    questions.EqualityDeleteKeys: frozenset(),
-    ownership.Neighbours: ownership.Neighbourhood(),
-    ownership.NamespaceFolderInTable: None,
-    SnapshotTimeline: Timeline(),
-    TableTraits: Traits(),
-}
+# The context is the table as the baseline would create it. At worst it has rows, and so every spec is in use.
+_ASSUMED = Answers[LiveTable | None]()
+_ASSUMED.to(questions.CatalogLimits).by(lambda *_: questions.Limits())
+_ASSUMED.to(questions.EarlierDrop).by(lambda *_: DropTrace())
+_ASSUMED.to(questions.HoldsFiles).by(lambda *_: False)
+_ASSUMED.to(questions.PastNames).by(lambda *_: {})
+_ASSUMED.to(questions.BytesBySpec).by(lambda *_: {})
+_ASSUMED.to(questions.EqualityDeleteKeys).by(lambda *_: frozenset())
+_ASSUMED.to(questions.SpecsInUse).by(
+    lambda live, _: frozenset(spec.id for spec in live.specs) if live and live.has_rows else frozenset()
+)
+_ASSUMED.to(questions.FilesWithout).by(
+    lambda live, question: int(not live or all(id_ > live.last_column_id for id_ in question.column_ids))
+)
+_ASSUMED.to(ownership.Neighbours).by(lambda *_: ownership.Neighbourhood())
+_ASSUMED.to(ownership.NamespaceFolderInTable).by(lambda *_: None)
+_ASSUMED.to(SnapshotTimeline).by(lambda *_: Timeline())
+_ASSUMED.to(questions.TakenFolder).by(lambda *_: None)
 
 
 def plan_offline(project: Project, declarations: Sequence[Declaration], baseline: Baseline, ref: str) -> Plan:
@@ -78,13 +83,13 @@ def _without_diff(declaration: Declaration, baseline: Baseline, ref: str) -> Tab
         reason = f"its definition is not in the files at {ref}"
     else:
         return None
-    settings = "".join(f"\n{key}: {value}" for key, value in declaration.policy.settings().items())
+    settings = "".join(f"\n{key}: {value}" for key, value in policy_settings(declaration.policy).items())
     message = f"{reason}, so only a plan against the catalog can show its steps{settings and '. It asks for:'}"
     return TablePlan(declaration, declaration.name, hazards=(Hazard(Code.NEEDS_CATALOG, message + settings),))
 
 
 def _plan(project: Project, declarations: Sequence[Declaration], baseline: Baseline, at_worst: bool) -> Plan:
-    backends: dict[FormatName, Any] = {format_: _Files(baseline, format_, at_worst) for format_ in get_args(FormatName)}
+    backends: dict[FormatName, Any] = {format_: _Files(baseline, format_, at_worst) for format_ in FORMATS}
     with Session(project, backends=backends) as session:
         return make_plan(session, declarations, only="definition")
 
@@ -174,6 +179,8 @@ class _Files:
     def __init__(self, baseline: Baseline, format_: FormatName, at_worst: bool) -> None:
         self._tables = {name: each for name, each in baseline.declarations.items() if isinstance(each, DeclaredTable)}
         self._format, self._at_worst = format_, at_worst
+        self._assumed = Answers(_ASSUMED)
+        FORMATS[format_].assume(self._assumed)
 
     def list_tables(self) -> list[TableName]:
         return []
@@ -183,18 +190,13 @@ class _Files:
             return None
         if declared.format != self._format:
             return Occupant.of_format(name, declared.format)
-        created = as_created(hive.align(declared, None) if declared.format == "hive" else declared)
+        created = as_created(FORMATS[declared.format].align(declared, None))
         return replace(created, has_rows=self._at_worst)
 
-    def answer(self, name: TableName, live: LiveTable | None, question: Question[Any]) -> Any:
-        match question:
-            case questions.SpecsInUse() if live:
-                return frozenset(spec.id for spec in live.specs if self._at_worst)
-            case questions.FilesWithout(column_ids) if live:
-                return int(all(id_ > live.last_column_id for id_ in column_ids))
-        if type(question) not in _NOTHING_UNUSUAL:
+    def answer(self, name: TableName, live: LiveTable | None, question: Question[Answer]) -> Answer:
+        if question not in self._assumed:
             raise ReconcileError("this change cannot be planned without the catalog: leave out --base")
-        return _NOTHING_UNUSUAL[type(question)]
+        return self._assumed.ask(live, question)
 
     def close(self) -> None:
         pass

@@ -17,16 +17,15 @@ from reconciler.core.policy import Policy
 from reconciler.core.record import Record
 from reconciler.core.step import MaintenanceStep
 from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
-from reconciler.definition.drop import plan_drop
 from reconciler.definition.hazards import definition_hazards, inherited_deletions
 from reconciler.definition.identity import identify, is_leaving, rename_pending, successor
 from reconciler.definition.outline import outline
-from reconciler.definition.rule import plan_definition
 from reconciler.definition.steps.table import RenameTable
-from reconciler.maintenance import planning as maintenance
-from reconciler.maintenance.finishing import FinishCompaction
-from reconciler.maintenance.permitted import permitted_policy, stopped
+from reconciler.formats import FORMATS
+from reconciler.maintenance.finishing import FinishCompaction, only_finishes
+from reconciler.maintenance.permitted import casts_doubt, permitted_policy, stopped
 from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.tasks import TASKS
 from reconciler.run.checkout import Checkout, with_commit
 from reconciler.run.lookalikes import Lookalikes
 from reconciler.run.session import Session, explain
@@ -90,7 +89,9 @@ def plan_step(session: Session, name: TableName, step: MaintenanceStep) -> Plan:
     facts = Facts()
     policy, _ = session.settle(live.format, name, live, facts, partial(permitted_policy, declared, live, facts))
     situation = Situation(live, policy, facts, datetime.now(UTC), session.engines)
-    findings = session.settle(live.format, name, live, situation.facts, partial(maintenance.review, step, situation))
+    findings = session.settle(
+        live.format, name, live, situation.facts, partial(FORMATS[live.format].plan_maintenance, step, situation)
+    )
     table = _table_plan(declaration, name, findings, outline(declaration, live, maintenance_only=True))
     environment = session.project.environment
     tables = () if table.is_quiet else (table,)
@@ -186,14 +187,16 @@ class _Planner:
         if self.only == "maintenance":
             findings = self._only_maintain(declaration, live, facts)
         elif isinstance(declaration, DeclaredDrop):
-            findings = self._settle(declaration, live, facts, partial(plan_drop, declaration, live, facts))
+            findings = self._settle(
+                declaration, live, facts, partial(FORMATS[declaration.format].plan_drop, declaration, live, facts)
+            )
             if blocks := self._out_of_date(declaration, live, findings):
                 findings = Findings(blocked=blocks)
         else:
             findings, record = self._converge(declaration, live, facts)
             if record and self.checkout and (commit := self.checkout.commit_to_record(declaration, live)):
                 declaration, record = with_commit(declaration, commit), replace(record, commit=commit)
-        maintenance_only = self.only == "maintenance" or maintenance.only_finishes(findings.steps)
+        maintenance_only = self.only == "maintenance" or only_finishes(findings.steps)
         basis = outline(declaration, live, maintenance_only=maintenance_only) if findings.steps else {}
         name = live.name if live and findings.steps and maintenance_only else declaration.name
         table = _table_plan(declaration, name, findings, basis)
@@ -213,7 +216,9 @@ class _Planner:
         self, declared: DeclaredTable, live: LiveTable | None, facts: Facts
     ) -> tuple[Findings, Record | None]:
         """The definition's steps, the maintenance after them, and the record that they leave."""
-        change, findings = self._settle(declared, live, facts, partial(plan_definition, declared, live, facts))
+        change, findings = self._settle(
+            declared, live, facts, partial(FORMATS[declared.format].plan_definition, declared, live, facts)
+        )
         blocks = self._out_of_date(declared, live, findings)
         if change and live is None:
             twins = self.lookalikes.review(declared, facts)
@@ -234,13 +239,14 @@ class _Planner:
         return findings, change.result.record if change.steps else None
 
     def _maintain(self, declaration: Declaration, live: LiveTable, situation: Situation, findings: Findings) -> None:
-        for request in maintenance.requests(live, situation.policy, self.now):
-            if maintenance.deletes(request, live.format) and maintenance.casts_doubt(findings.blocked):
+        format_ = FORMATS[live.format]
+        for request in filter(None, (task.request(live, situation.policy, self.now) for task in TASKS)):
+            if format_.deletes(request) and casts_doubt(findings.blocked):
                 continue
-            rule = partial(maintenance.review, request, replace(situation, pending=tuple(findings.steps)))
+            rule = partial(format_.plan_maintenance, request, replace(situation, pending=tuple(findings.steps)))
             try:
                 found = self.session.settle(live.format, live.name, live, situation.facts, rule)
-                if self.checkout and found.steps and maintenance.deletes(request, live.format):
+                if self.checkout and found.steps and format_.deletes(request):
                     block = self.checkout.maintenance_block(declaration, live, request)
                     found = Findings().add(block) if block else found
                 findings.extend(found)

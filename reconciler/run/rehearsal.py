@@ -10,8 +10,8 @@ from reconciler.core.plan import TablePlan
 from reconciler.core.table import DeclaredTable
 from reconciler.definition.identity import identify
 from reconciler.definition.rehearsal import NotRehearsable, Rehearsal
-from reconciler.definition.rule import plan_definition
 from reconciler.definition.steps.table import CreateTable
+from reconciler.formats import FORMATS
 from reconciler.run.session import Session, explain
 
 
@@ -40,7 +40,11 @@ def _checks(session: Session, table: TablePlan, rows: int) -> Iterator[str]:
     live = None if isinstance(table.steps[0], CreateTable) else identify(declared, backend.observe)
     if not isinstance(live, Block):
         change, _ = session.settle(
-            declared.format, table.name, live, facts, partial(plan_definition, declared, live, facts)
+            declared.format,
+            table.name,
+            live,
+            facts,
+            partial(FORMATS[declared.format].plan_definition, declared, live, facts),
         )
         if change is not None:
             return backend.rehearse(live, change, rows)

@@ -5,16 +5,17 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from reconciler.backend import Backend
-from reconciler.catalogs.settings import catalog_kind, catalog_settings
+from reconciler.catalogs.settings import catalog_settings
 from reconciler.core.errors import ReconcileError, describe_error
 from reconciler.core.facts import Facts, Question
 from reconciler.core.formats import FormatName
 from reconciler.core.names import TableName, show_table
 from reconciler.core.project import Project
 from reconciler.core.table import Declaration, LiveTable
+from reconciler.formats import FORMATS
 from reconciler.maintenance.situation import Engines
 from reconciler.ownership.questions import NeighbourQuestion
 
@@ -29,20 +30,6 @@ def explain(error: Exception) -> str:
     """A failure of one table, for the plan or result. Its traceback shows with --debug."""
     log.debug("traceback of the error", exc_info=error)
     return describe_error(error)
-
-
-def _connect(format_: FormatName, project: Project) -> Backend:
-    environment = project.environment
-    catalog_settings(environment)  # before PyIceberg's own import reads its file, and quotes a broken line of it
-    if format_ == "hive":
-        from reconciler.hive.backend import HiveBackend
-
-        return HiveBackend(environment)
-    from reconciler.iceberg.backend import IcebergBackend
-
-    backend = IcebergBackend(environment)
-    backend.catalog.declared_tables = [each.name for each in project.declarations if each.format == format_]
-    return backend
 
 
 class Session:
@@ -79,16 +66,14 @@ class Session:
         """Those that the environment has a catalog for."""
         if self._stand_ins:
             return self._stand_ins
-        environment = self.project.environment
-        settings = catalog_settings(environment)
-        if environment.metastore:
-            return ("iceberg", "hive") if settings else ("hive",)
-        return ("iceberg", "hive") if catalog_kind(environment.catalog_name, settings) == "hive" else ("iceberg",)
+        return tuple(name for name, each in FORMATS.items() if each.is_configured(self.project.environment))
 
     def backend(self, format_: FormatName) -> Backend:
         with self._connecting:
             if format_ not in self._backends:
-                self._backends[format_] = _connect(format_, self.project)
+                # Before PyIceberg's own import reads its file, and quotes a broken line of it.
+                catalog_settings(self.project.environment)
+                self._backends[format_] = FORMATS[format_].connect(self.project)
             return self._backends[format_]
 
     @property
@@ -113,7 +98,7 @@ class Session:
         """Run a rule about one table, fetching into `facts` whatever it asks."""
         name = live.name if live else name
 
-        def ask(question: Question[Any]) -> Any:
+        def ask(question: Question[object]) -> object:
             if isinstance(question, NeighbourQuestion) and not self.is_offline:
                 return self._neighbour_answers().answer(live, question)
             return self.backend(format_).answer(name, live, question)
@@ -126,11 +111,10 @@ class Session:
             self._neighbours.forget()
 
     def _neighbour_answers(self) -> "NeighbourAnswers":
-        from reconciler.iceberg.backend import IcebergBackend
         from reconciler.neighbours.answers import NeighbourAnswers
 
         with self._surveying:
             if self._neighbours is None:
-                own = next((b.catalog for b in map(self.backend, self.formats) if isinstance(b, IcebergBackend)), None)
+                own = next((b.catalog for b in map(self.backend, self.formats) if b.catalog), None)
                 self._neighbours = NeighbourAnswers(self.project, own)
             return self._neighbours

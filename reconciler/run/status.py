@@ -7,6 +7,7 @@ from reconciler.core.names import TableName
 from reconciler.core.questions import LiveFiles
 from reconciler.core.table import Declaration, DeclaredTable, LiveTable
 from reconciler.definition.identity import identify
+from reconciler.formats import FORMATS
 from reconciler.maintenance.health import Health, Status, assess
 from reconciler.maintenance.timeline import SnapshotTimeline
 from reconciler.run.planning import make_plan, recorded_policy
@@ -58,5 +59,6 @@ def _health(session: Session, name: TableName, declaration: Declaration | None) 
         return None
     backend = session.backend(live.format)
     policy = declaration.policy if isinstance(declaration, DeclaredTable) else recorded_policy(live)
-    timeline = backend.answer(live.name, live, SnapshotTimeline())
-    return assess(live, policy.files, backend.answer(live.name, live, LiveFiles()), timeline)
+    timeline = backend.answer(live.name, live, SnapshotTimeline()) if live.traits.has_snapshots else None
+    inventory = backend.answer(live.name, live, LiveFiles())
+    return assess(live, policy.files, inventory, timeline, FORMATS[live.format].open_swaps(inventory))

@@ -4,9 +4,10 @@ import json
 from itertools import count
 from pathlib import Path
 
-from reconciler.core.history import KEPT, Entry, Stamp, history_property, read_history
-from reconciler.core.step import MaintenanceStep
-from reconciler.report.json import _descendants
+from reconciler.core.history import KEPT, Stamp, history_property, read_history
+from reconciler.core.step import label_of
+from reconciler.maintenance.tasks import TASKS
+from reconciler.run.stamp import new_stamp
 
 DROP, EXPIRY, COMPACTION = "drop column email string", "expire rows ts < 2020-01-01", "compact 5 files"
 RUNS = count()
@@ -66,9 +67,17 @@ def test_a_damaged_entry_is_a_free_slot():
     assert [run(properties, DROP)] == runs(properties)
 
 
-def test_no_maintenance_step_counts_as_a_definition_change():
-    labels = [each.kind.replace("_", " ") for each in _descendants(MaintenanceStep) if "kind" in vars(each)]
-    assert len(labels) >= 4 and "definition" not in {Entry("", "", steps=[label]).kind for label in labels}
+def test_no_maintenance_step_counts_as_a_definition_change(tmp_path):
+    labels = [label_of(task.step) for task in TASKS]
+    entries = [read_history(history_property({}, new_stamp(tmp_path), [label]))[0] for label in labels]
+    assert len(labels) >= 4 and "definition" not in {entry.kind for entry in entries}
+
+
+def test_a_task_that_version_1_did_not_know_counts_as_maintenance():
+    stamp = Stamp("run", "2026-01-01T00:00:00", maintenance_labels=("rewrite manifests",))
+    properties = history_property({}, stamp, ["rewrite manifests 9 → 1"])
+    assert list(properties) == ["reconcile.history.maintenance.0"]
+    assert read_history(properties)[0].kind == "maintenance"
 
 
 def test_version_2_opens():

@@ -5,9 +5,9 @@ import pytest
 from reconciler.core.facts import Facts
 from reconciler.core.questions import CatalogLimits, Limits, PastNames
 from reconciler.core.types import Field
-from reconciler.definition.rule import as_created, plan_definition
-from reconciler.hive import rules as hive
+from reconciler.definition.rule import as_created
 from reconciler.hive import schema
+from reconciler.hive.format import HiveFormat
 from reconciler.hive.rules.questions import TableTraits, Traits
 from reconciler.project.project import load_project
 
@@ -24,10 +24,10 @@ def review(lake):
         return load_project(lake.root, None).declarations[0]
 
     def review(changes, traits=None):
-        live, facts = as_created(hive.align(declared({}), None)), Facts()
+        live, facts = as_created(HiveFormat().align(declared({}), None)), Facts()
         answers = {CatalogLimits(): Limits(), PastNames(): {}, TableTraits(): traits or Traits()}
         wanted = declared(changes)
-        return facts.settle(lambda: plan_definition(wanted, live, facts), answers.__getitem__)[1]
+        return facts.settle(lambda: HiveFormat().plan_definition(wanted, live, facts), answers.__getitem__)[1]
 
     return review
 

@@ -12,8 +12,9 @@ from reconciler.core.history import read_history
 from reconciler.core.record import compact_json, read_record, record_properties
 from reconciler.core.table import DeclaredDrop, DeclaredTable
 from reconciler.definition.steps.table import UnmeasuredDrop
+from reconciler.formats import step_kinds
 from reconciler.maintenance.markers import read_markers
-from reconciler.report.json import parse_plan, render_json, step_kinds
+from reconciler.report.json import parse_plan, render_json
 from reconciler.stored.keys import from_stored, stored_keys, to_stored
 
 HERE = Path(__file__).parent

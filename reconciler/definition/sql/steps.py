@@ -1,7 +1,8 @@
 """Definition steps as statements. Each statement is a commit of its own, so the table must be valid after each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from reconciler.core.drop_trace import dropped_key
 from reconciler.core.layout import VOID, PartitionField
 from reconciler.core.record import record_properties
 from reconciler.core.sql import identifier, literal, qualified
@@ -11,16 +12,16 @@ from reconciler.definition.sql.syntax import (
     column_sql,
     key_sql,
     order_sql,
+    partition_field_sql,
     position_sql,
     properties_sql,
     transform_sql,
     type_sql,
 )
-from reconciler.definition.sql.tables import create_sql, drop_sql, partition_field_sql
 from reconciler.definition.steps import columns, layout, table
+from reconciler.definition.steps.table import DropTable
 
 _DISTRIBUTION = "write.distribution-mode"
-_NO_CASCADE = "-- Spark leaves existing partitions without the new column; in Hive, use ADD COLUMNS ... CASCADE"
 
 
 def implied_steps(target: Target, steps: Sequence[Step]) -> list[Step]:
@@ -54,19 +55,11 @@ def record_sql(target: Target) -> Statements:
 
 
 def step_sql(target: Target, step: Step) -> Statements:
+    """Write a step that alters a table. Each format writes its own CREATE TABLE and DROP TABLE."""
     match step:
-        case table.CreateTable():
-            return create_sql(target, step.definition)
-        case table.DropTable():
-            return drop_sql(target, step)
         case table.RenameTable():
-            if target.format == "hive" and step.old[:-1] != step.new[:-1]:
-                raise Inexpressible("Spark cannot move a Hive table to another database")
             rename = f"ALTER TABLE {target.qualify(step.old)} RENAME TO {qualified(step.new)}"
             return [*target.ensure_namespace(), rename]
-        case columns.AddColumn() if target.format == "hive":
-            add = target.alter(f"ADD COLUMNS ({column_sql(step.column, 'hive')})")
-            return [add, *([_NO_CASCADE] if target.declared.partition_by else [])]
         case columns.ColumnStep():
             return [target.alter(action) for action in _column_actions(target, step)]
     return [target.alter(action) for action in _table_actions(step)]
@@ -87,7 +80,7 @@ def _column_actions(target: Target, step: columns.ColumnStep) -> list[str]:
             raise Inexpressible("Spark adds only optional columns")
         case columns.AddColumn():
             position = "" if step.last else f" {position_sql(step.after)}"
-            return [f"ADD COLUMNS ({column_sql(step.column, target.format, step.path[:-1])}{position})"]
+            return [f"ADD COLUMNS ({column_sql(step.column, target.type_name, step.path[:-1])}{position})"]
         case columns.RenameColumn():
             name = step.path[-1]
             if name.lower() != step.old_name.lower():
@@ -100,15 +93,12 @@ def _column_actions(target: Target, step: columns.ColumnStep) -> list[str]:
         case columns.DropColumn():
             return [f"DROP COLUMN {column}"]
         case columns.WidenColumn():
-            return [f"ALTER COLUMN {column} TYPE {type_sql(step.new, target.format)}"]
+            return [f"ALTER COLUMN {column} TYPE {type_sql(step.new, target.type_name)}"]
         case columns.RelaxColumn():
             return [f"ALTER COLUMN {column} DROP NOT NULL"]
         case columns.RequireColumn():
             raise Inexpressible("Spark cannot make a column required")
         case columns.CommentColumn():
-            keys = {each.source[0].lower() for each in target.declared.partition_by}
-            if target.format == "hive" and (len(step.path) > 1 or step.path[0].lower() in keys):
-                raise Inexpressible("Spark cannot alter a Hive table's nested and partition columns")
             return [f"ALTER COLUMN {column} COMMENT {literal(step.new or '')}"]
         case columns.MoveColumn():
             return [f"ALTER COLUMN {column} {position_sql(step.after)}"]
@@ -148,3 +138,14 @@ def _table_actions(step: Step) -> list[str]:
         case table.Adopt() | table.SetPolicy() | table.UpdateRecord():
             return []  # `record_sql` has them
     raise Inexpressible("there is no such statement")
+
+
+def drop_sql(target: Target, step: DropTable, drop: Callable[[Target, DropTable], Statements]) -> Statements:
+    """Write a drop with the format's own `drop`, and leave the trace that an apply would leave."""
+    if step.resumed:
+        raise Inexpressible("the table has left the catalog already")
+    statements = drop(target, step)
+    if not step.by_server:  # so that the drop entry cannot act on a later table of this name
+        trace = f"{literal(dropped_key(target.plan.name[-1]))} = {literal(step.identity)}"
+        statements.append(f"ALTER NAMESPACE {target.qualify(target.plan.name[:-1])} SET PROPERTIES ({trace})")
+    return statements

@@ -10,11 +10,12 @@ from reconciler.core.table import Definition
 from reconciler.core.units import count, listing, quote, show_size
 from reconciler.definition.steps.columns import describe
 from reconciler.maintenance.finishing import FinishCompaction
+from reconciler.maintenance.policy import policy_properties, policy_settings
 from reconciler.stored.keys import stored_keys
 
 
 def _policy_notes(policy: Policy) -> tuple[str, ...]:
-    return tuple(f"{key}: {value}" for key, value in policy.settings().items())
+    return tuple(f"{key}: {value}" for key, value in policy_settings(policy).items())
 
 
 @stored_keys("definition policy")
@@ -47,7 +48,7 @@ class CreateTable(DefinitionStep):
         return (
             *(describe((column.name,), column) for column in table.columns),
             *(f"{key}: {value}" for key, value in keys.items() if value),
-            *(f"{k} = {quote(v)}" for k, v in table.properties.items() if k not in self.policy.properties()),
+            *(f"{k} = {quote(v)}" for k, v in table.properties.items() if k not in policy_properties(self.policy)),
             *_policy_notes(self.policy),
         )
 
@@ -57,6 +58,7 @@ class CreateTable(DefinitionStep):
 class RenameTable(DefinitionStep):
     kind = "rename_table"
     topic = "rename"
+    renames_table = True
     old: TableName
     new: TableName
 
@@ -177,7 +179,7 @@ class SetPolicy(PolicyStep):
     @property
     def detail(self) -> str:
         defaults = {"files.min_files": str(FilesPolicy().min_files), "files.rewrite_old_partitions": "false"}
-        old, new = defaults | self.old.settings(), defaults | self.new.settings()
+        old, new = defaults | policy_settings(self.old), defaults | policy_settings(self.new)
         changed = [key for key in old | new if old.get(key) != new.get(key)]
         return "; ".join(f"{key} {old.get(key, 'off')} → {new.get(key, 'off')}" for key in changed) or "adjusted"
 

@@ -11,7 +11,7 @@ from reconciler.core.files import Inventory
 from reconciler.core.history import Stamp
 from reconciler.core.record import require_same_policy
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
-from reconciler.iceberg.retention.history import timeline
+from reconciler.iceberg.timeline import timeline
 from reconciler.maintenance.snapshots.expiry import Repeats, markers_to_repeat
 from reconciler.maintenance.snapshots.rule import limits_of
 from reconciler.maintenance.snapshots.step import ExpireSnapshots

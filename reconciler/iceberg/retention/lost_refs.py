@@ -20,7 +20,7 @@ from reconciler.core.properties import number_property
 from reconciler.core.units import some
 from reconciler.iceberg.commit import Attempt, commit
 from reconciler.iceberg.policy_check import hold_files
-from reconciler.iceberg.retention.history import ENGINE, summary_of
+from reconciler.iceberg.timeline import ENGINE, summary_of
 from reconciler.maintenance.timeline import MAX_REF_AGE_PROPERTY
 from reconciler.storage.filesystem import Storage
 

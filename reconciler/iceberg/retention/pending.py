@@ -9,8 +9,8 @@ from pyiceberg.table import Table
 from reconciler.core.units import show_duration
 from reconciler.iceberg.manifests.lists import Listed
 from reconciler.iceberg.reach import files_in, manifests_of
-from reconciler.iceberg.retention.history import timeline
 from reconciler.iceberg.retention.lost_refs import find_lost_refs
+from reconciler.iceberg.timeline import timeline
 from reconciler.maintenance.markers import FLINK_CHECKPOINT, KAFKA_CONNECT, MARKER_LIFETIME, Marker
 from reconciler.maintenance.timeline import millis
 from reconciler.storage.filesystem import Storage, StoredFile

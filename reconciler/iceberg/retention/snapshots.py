@@ -24,10 +24,10 @@ from reconciler.iceberg.neighbours import table_folders
 from reconciler.iceberg.policy_check import hold_if_policy_changed
 from reconciler.iceberg.reach import Reached, files_in, manifests_of, statistics_files
 from reconciler.iceberg.retention.empty_snapshots import add_empty_snapshots
-from reconciler.iceberg.retention.history import timeline
 from reconciler.iceberg.retention.lost_refs import restore_lost_refs
 from reconciler.iceberg.retention.specs import remove_unused_specs
 from reconciler.iceberg.retention.sweep import sweep
+from reconciler.iceberg.timeline import timeline
 from reconciler.maintenance.retention import show_time
 from reconciler.maintenance.situation import Situation
 from reconciler.maintenance.snapshots.expiry import Expiry, select

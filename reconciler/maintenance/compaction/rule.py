@@ -5,7 +5,6 @@ from dataclasses import replace
 from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.layout import VOID
-from reconciler.core.policy import Policy
 from reconciler.core.questions import LiveFiles
 from reconciler.core.table import LiveTable
 from reconciler.core.units import count, show_size
@@ -19,10 +18,6 @@ from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.situation import Situation
 from reconciler.maintenance.unpublished import protect_unpublished
-
-
-def request(policy: Policy) -> Compact | None:
-    return Compact(files=policy.files) if policy.files else None
 
 
 def review(step: Compact, situation: Situation) -> Findings:
@@ -57,7 +52,7 @@ def review(step: Compact, situation: Situation) -> Findings:
         findings.add(_estimated(step, live, work))
     elif writable and any(isinstance(pending, ExpireRows) for pending in situation.pending):
         findings.add(step)
-    return protect_unpublished(findings, situation)
+    return protect_unpublished(findings, situation, is_routine=not step.on_demand, keeps_rows=step.engine == "local")
 
 
 def _skipped(step: Compact, situation: Situation, work: Selection) -> Hazard | Block:

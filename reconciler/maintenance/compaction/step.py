@@ -17,6 +17,7 @@ from reconciler.stored.keys import stored_keys
 class Compact(MaintenanceStep):
     kind = "compact"
     topic = "compact"
+    adds_snapshot = True
 
     files: FilesPolicy
     target_size: int = DEFAULT_TARGET_SIZE

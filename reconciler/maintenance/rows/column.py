@@ -1,11 +1,12 @@
 """Holds row retention to one column by its field id, since another column can take its name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reconciler.core.codes import Code
 from reconciler.core.facts import Facts, Question
 from reconciler.core.findings import Block
 from reconciler.core.names import ColumnPath, show_path
+from reconciler.core.policy import Policy
 from reconciler.core.questions import PastNames
 from reconciler.core.table import DeclaredTable, LiveTable
 from reconciler.core.types import Field, children, resolve, walk
@@ -78,3 +79,10 @@ def other_column(live: LiveTable, path: ColumnPath, recorded: int | None, line: 
         "and apply, then put it back and apply again."
     )
     return Block(Code.RETENTION_COLUMN, message, line)
+
+
+def in_terms_of(policy: Policy, other: Policy, *, same_column: bool) -> Policy:
+    """Return `other` ready to be compared with `policy`, when field ids have told whether they go by one column."""
+    if not (policy.rows and other.rows):
+        return other
+    return replace(other, rows=replace(other.rows, column=policy.rows.column) if same_column else None)

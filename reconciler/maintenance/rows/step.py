@@ -21,6 +21,7 @@ def show_share(part: int, whole: int) -> str:
 class ExpireRows(RetentionStep):
     kind = "expire_rows"
     topic = "rows"
+    adds_snapshot = True
 
     column: ColumnPath
     format: str | None = None

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from reconciler.core.codes import Code
 from reconciler.core.facts import Question
 from reconciler.core.findings import Block, Findings, Hazard
-from reconciler.core.policy import MIN_SNAPSHOTS_PROPERTY, Policy
+from reconciler.core.policy import MIN_SNAPSHOTS_PROPERTY
 from reconciler.core.properties import number_property
 from reconciler.core.questions import CatalogLimits
 from reconciler.core.units import count, show_duration
@@ -60,12 +60,6 @@ class SpecsReplacedBefore(Question[frozenset[int]]):
     time: int
 
 
-def request(policy: Policy, now: datetime) -> ExpireSnapshots | None:
-    if policy.snapshots is None:
-        return None
-    return ExpireSnapshots(keep=policy.snapshots, cutoff=now - policy.snapshots, min_snapshots=policy.min_snapshots)
-
-
 def limits_of(step: ExpireSnapshots, properties: Mapping[str, str]) -> ExpiryLimits:
     return ExpiryLimits(
         as_of=millis(step.cutoff + step.keep),
@@ -96,7 +90,7 @@ def _review(step: ExpireSnapshots, situation: Situation) -> Findings:
         releases_specs=_releases_specs(situation),
     )
     timeline, limits = facts[SnapshotTimeline()], limits_of(step, live.definition.properties)
-    rewrites = sum(isinstance(each, ExpireRows | Compact) for each in situation.pending)
+    rewrites = sum(each.adds_snapshot for each in situation.pending)
     step, expiry = _after(rewrites, step, timeline, limits, situation)
     if not expiry and rewrites:
         # A long rewrite commits many times, and each commit can push a snapshot out of the minimum count.
@@ -197,7 +191,7 @@ def _releases_specs(situation: Situation) -> bool:
     timeline = situation.facts[SnapshotTimeline()]
     if any(each.holds_main for each in timeline.unpublished()):
         return False
-    rewrites = any(isinstance(each, ExpireRows | Compact) for each in situation.pending)
+    rewrites = any(each.adds_snapshot for each in situation.pending)
     if len(timeline.branches_at_main()) > 1 and not rewrites:
         return False  # the other branch would hold the spec, and could no longer be published
     traces = situation.facts[CurrentSpecs()]

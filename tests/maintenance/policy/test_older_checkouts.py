@@ -78,6 +78,7 @@ def test_no_earlier_commit_shortens_retention_and_a_revert_does(repository, loca
 @pytest.mark.parametrize(
     ("at", "quotes", "goes"),
     [(NOON + 1, False, True), (NOON, True, True), (NOON, False, False), (time.time() + 86400, False, False)],
+    ids=["later", "quotes", "same time", "in the future"],
 )
 def test_far_from_any_applied_commit_a_shallow_clone_goes_by_message_and_time(shallow, local, at, quotes, goes):
     shallow.deploy(retention=keep("30d"))

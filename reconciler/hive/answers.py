@@ -1,0 +1,46 @@
+"""The answers to what the rules ask about a Hive table. Those that need PyArrow are in `tasks`."""
+
+from functools import partial
+
+from reconciler.catalogs.metastore import LONGEST_COMMENT, LONGEST_PROPERTY
+from reconciler.core import questions
+from reconciler.core.facts import Answers
+from reconciler.hive import drop, entries, folders, tasks
+from reconciler.hive.context import Context
+from reconciler.hive.finishing import open_runs
+from reconciler.hive.partitions import partitions
+from reconciler.hive.rules import questions as hive
+from reconciler.hive.staged.finishing import has_leftovers
+from reconciler.ownership.questions import ForeignFile, ForeignMetadata
+
+_LIMITS = questions.Limits(max_comment_length=LONGEST_COMMENT, max_property_length=LONGEST_PROPERTY)
+
+ANSWERS: Answers[Context] = Answers(tasks.ANSWERS)
+ANSWERS.to(questions.CatalogLimits).by(lambda *_: _LIMITS)
+ANSWERS.to(questions.PastNames).by(lambda *_: {})  # a column keeps its name
+ANSWERS.to(questions.BytesBySpec).by(lambda *_: {})  # and a table its partitioning
+ANSWERS.to(questions.HoldsFiles).by(lambda context, question: context.storage.holds_files(question.folder))
+ANSWERS.to(questions.RealFolders).by(lambda context, question: tuple(map(context.storage.resolve, question.folders)))
+ANSWERS.to(questions.EarlierDrop).by(lambda context, _: drop.earlier_drop(context.metastore, context.name))
+ANSWERS.to(questions.TableDropScope).by(
+    lambda context, _: drop.scope(context.metastore, context.storage, context.name, context.existing)
+)
+ANSWERS.to(questions.LiveFiles).by(
+    lambda context, _: folders.inventory(context.storage, partitions(context.metastore, context.live.handle))
+)
+ANSWERS.to(ForeignMetadata).by(
+    lambda context, question: tuple(map(ForeignFile, folders.other_metadata(context.storage, question.folders)))
+)
+ANSWERS.to(hive.TableTraits).by(lambda context, _: entries.traits(context.live.handle))
+ANSWERS.to(hive.Partitions).by(lambda context, _: partitions(context.metastore, context.live.handle))
+ANSWERS.to(hive.FileLogs).by(
+    lambda context, _: folders.file_logs(context.storage, context.live.definition.location or "")
+)
+ANSWERS.to(hive.Leftovers).by(lambda context, question: has_leftovers(context.storage, context.live, question.homes))
+ANSWERS.to(hive.OpenRuns).by(lambda context, _: open_runs(context.metastore, context.storage, context.live))
+ANSWERS.to(hive.Listings).by(
+    lambda context, question: folders.for_each(partial(folders.listing, context.storage), question.folders)
+)
+ANSWERS.to(hive.FolderSizes).by(
+    lambda context, question: folders.for_each(partial(folders.weight, context.storage), question.folders)
+)

@@ -1,0 +1,88 @@
+"""What reconcile can do to a classic Hive or Spark table."""
+
+from collections.abc import Callable
+
+from reconciler.backend import Backend
+from reconciler.catalogs.settings import catalog_kind, catalog_settings
+from reconciler.core.facts import Answers, Facts
+from reconciler.core.files import Inventory
+from reconciler.core.findings import Findings
+from reconciler.core.project import Environment, Project
+from reconciler.core.statements import Inexpressible, Statements, Target
+from reconciler.core.step import MaintenanceStep, Step
+from reconciler.core.table import DeclaredTable, LiveTable
+from reconciler.core.types import Primitive
+from reconciler.definition.steps import columns, table
+from reconciler.hive.rules import alignment, definition, finishing, sql
+from reconciler.hive.rules.questions import FENCE_NAME, TableTraits, Traits
+from reconciler.hive.tasks import SUPPORTED
+from reconciler.maintenance.finishing import FinishCompaction
+from reconciler.maintenance.retention import gc_disabled
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.tasks import task_of
+from reconciler.table_format import Format
+
+
+class HiveFormat(Format):
+    name = "hive"
+    tasks = SUPPORTED
+    steps = frozenset(
+        {
+            table.CreateTable,
+            table.RenameTable,
+            table.DropTable,
+            table.CommentTable,
+            table.SetProperty,
+            table.UnsetProperty,
+            table.Adopt,
+            table.SetPolicy,
+            table.UpdateRecord,
+            columns.AddColumn,
+            columns.CommentColumn,
+        }
+    )
+    spark_catalog = "spark_catalog"
+
+    def is_configured(self, environment: Environment) -> bool:
+        return (
+            bool(environment.metastore)
+            or catalog_kind(environment.catalog_name, catalog_settings(environment)) == "hive"
+        )
+
+    def connect(self, project: Project) -> Backend:
+        from reconciler.hive.backend import HiveBackend
+
+        return HiveBackend(project.environment)
+
+    def align(self, declared: DeclaredTable, live: LiveTable | None) -> DeclaredTable:
+        return alignment.align(declared, live)
+
+    def review_definition(
+        self, declared: DeclaredTable, live: LiveTable | None, findings: Findings, facts: Facts
+    ) -> Findings:
+        return definition.review_definition(declared, live, findings, facts)
+
+    def assume(self, answers: Answers[LiveTable | None]) -> None:
+        answers.to(TableTraits).by(lambda *_: Traits())
+
+    def guard(self, rule: Callable[[], Findings], situation: Situation) -> Findings:
+        """Whatever the step, what an earlier run left open is finished before it."""
+        findings = Findings() if FinishCompaction() in situation.pending else finishing.review(situation)
+        found = rule()
+        # With no snapshots to keep them, a Hive table's files go as soon as they are replaced or expired.
+        deleting = [step for step in found.steps if isinstance(step, MaintenanceStep) and self.deletes(step)]
+        if deleting and not situation.live.gc_enabled:
+            return findings.add(gc_disabled(task_of(deleting[0]).key))
+        return findings.extend(found)
+
+    def open_swaps(self, inventory: Inventory) -> tuple[str, ...]:
+        return tuple(sorted(file.path.rpartition("/")[0] for file in inventory.data if FENCE_NAME in file.path))
+
+    def type_sql(self, type_: Primitive) -> str:
+        return type_.name.upper()
+
+    def definition_sql(self, target: Target, step: Step) -> Statements:
+        return sql.definition_sql(target, step)
+
+    def maintenance_sql(self, target: Target, step: MaintenanceStep) -> Statements:
+        raise Inexpressible("no statement does this to a Hive table without disturbing its readers")

@@ -1,0 +1,72 @@
+"""What reconcile can do to an Iceberg table."""
+
+from collections.abc import Callable
+
+from reconciler.backend import Backend
+from reconciler.catalogs.settings import catalog_settings
+from reconciler.core.findings import Findings
+from reconciler.core.project import Environment, Project
+from reconciler.core.statements import Statements, Target
+from reconciler.core.step import Step
+from reconciler.core.types import Primitive
+from reconciler.definition.steps import columns, layout, table
+from reconciler.iceberg import sql
+from reconciler.iceberg.tasks import SUPPORTED
+from reconciler.maintenance.situation import Situation
+from reconciler.ownership.guard import may_commit
+from reconciler.table_format import Format
+
+
+class IcebergFormat(Format):
+    name = "iceberg"
+    tasks = SUPPORTED
+    steps = frozenset(
+        {
+            table.CreateTable,
+            table.RenameTable,
+            table.DropTable,
+            table.UpgradeFormat,
+            table.CommentTable,
+            table.SetProperty,
+            table.UnsetProperty,
+            table.Adopt,
+            table.SetPolicy,
+            table.UpdateRecord,
+            columns.AddColumn,
+            columns.RenameColumn,
+            columns.DropColumn,
+            columns.WidenColumn,
+            columns.RelaxColumn,
+            columns.RequireColumn,
+            columns.CommentColumn,
+            columns.MoveColumn,
+            layout.AddPartitionField,
+            layout.DropPartitionField,
+            layout.ReplacePartitionField,
+            layout.RenamePartitionField,
+            layout.RemovePartitionSpec,
+            layout.SetSortOrder,
+            layout.SetIdentifier,
+        }
+    )
+
+    def is_configured(self, environment: Environment) -> bool:
+        return bool(catalog_settings(environment)) or not environment.metastore
+
+    def connect(self, project: Project) -> Backend:
+        from reconciler.iceberg.backend import IcebergBackend
+
+        backend = IcebergBackend(project.environment)
+        backend.catalog.declared_tables = [each.name for each in project.declarations if each.format == self.name]
+        return backend
+
+    def guard(self, rule: Callable[[], Findings], situation: Situation) -> Findings:
+        findings = rule()
+        blocks = may_commit(situation.live, situation.policy, situation.facts) if findings.steps else []
+        return Findings(blocked=blocks) if blocks else findings
+
+    def type_sql(self, type_: Primitive) -> str:
+        return sql.type_sql(type_)
+
+    def definition_sql(self, target: Target, step: Step) -> Statements:
+        return sql.definition_sql(target, step)

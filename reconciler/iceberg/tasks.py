@@ -1,0 +1,104 @@
+"""The maintenance tasks that run on Iceberg tables, and the answers to their rules' questions.
+
+Every plan imports this module, so each function imports the code that reads and writes files only when it is called.
+"""
+
+from typing import TYPE_CHECKING
+
+from reconciler.core.facts import Answers
+from reconciler.core.plan import Done
+from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.compaction.task import Compaction
+from reconciler.maintenance.orphans import OrphanRemoval, Orphans, OrphansBefore, RemoveOrphans
+from reconciler.maintenance.rows.rule import Census, ExpiredRows
+from reconciler.maintenance.rows.step import ExpireRows
+from reconciler.maintenance.rows.task import RowExpiry
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.snapshots.rule import CurrentSpecs, Freed, FreedBy, SpecsReplacedBefore, SpecTraces
+from reconciler.maintenance.snapshots.step import ExpireSnapshots
+from reconciler.maintenance.snapshots.task import SnapshotExpiry
+from reconciler.maintenance.timeline import SnapshotTimeline, Timeline
+from reconciler.runtime.job import Job
+from reconciler.table_format import Support, SupportedTasks
+
+if TYPE_CHECKING:
+    from reconciler.iceberg.context import Context
+
+SUPPORTED: "SupportedTasks[Context]" = SupportedTasks()
+ANSWERS: "Answers[Context]" = Answers()
+
+
+@ANSWERS.to(ExpiredRows).by
+def _count_expired_rows(context: "Context", question: ExpiredRows) -> Census:
+    from reconciler.iceberg.retention.census import take_census
+
+    return take_census(context.storage, context.table, question.cutoff)
+
+
+def _expire_rows(context: "Context", step: ExpireRows, situation: Situation, job: Job) -> Done:
+    from reconciler.iceberg.retention import rows
+
+    return rows.run(context.catalog, step, situation, job)
+
+
+def _compact(context: "Context", step: Compact, situation: Situation, job: Job) -> Done:
+    if step.engine == "spark":
+        from reconciler.iceberg import spark_rewrite
+
+        return spark_rewrite.run(context.catalog, context.environment, step, situation, job)
+    from reconciler.iceberg.rewrite import compact
+
+    return compact.run(context.catalog, step, situation, job)
+
+
+@ANSWERS.to(SnapshotTimeline).by
+def _timeline(context: "Context", question: SnapshotTimeline) -> Timeline:
+    from reconciler.iceberg.timeline import timeline
+
+    return timeline(context.table.metadata)
+
+
+@ANSWERS.to(CurrentSpecs).by
+def _current_specs(context: "Context", question: CurrentSpecs) -> SpecTraces:
+    from reconciler.iceberg.retention import specs
+
+    return specs.current_specs(context.storage, context.table)
+
+
+@ANSWERS.to(SpecsReplacedBefore).by
+def _specs_replaced_before(context: "Context", question: SpecsReplacedBefore) -> frozenset[int]:
+    from reconciler.iceberg.retention import specs
+
+    return specs.specs_replaced_before(context.storage, context.table, question.time)
+
+
+@ANSWERS.to(FreedBy).by
+def _freed_by(context: "Context", question: FreedBy) -> Freed:
+    from reconciler.iceberg.retention import snapshots
+
+    return snapshots.freed_by(context.storage, context.table.metadata, question.snapshots)
+
+
+def _expire_snapshots(context: "Context", step: ExpireSnapshots, situation: Situation, job: Job) -> Done:
+    from reconciler.iceberg.retention import snapshots
+
+    return snapshots.run(context.catalog, step, situation, job)
+
+
+@ANSWERS.to(OrphansBefore).by
+def _find_orphans(context: "Context", question: OrphansBefore) -> Orphans:
+    from reconciler.iceberg.retention import orphans
+
+    return orphans.find(context.catalog, context.table, question)
+
+
+def _remove_orphans(context: "Context", step: RemoveOrphans, situation: Situation, job: Job) -> Done:
+    from reconciler.iceberg.retention import orphans
+
+    return orphans.run(context.catalog, step, situation, job)
+
+
+SUPPORTED.add(Support(RowExpiry(), _expire_rows))
+SUPPORTED.add(Support(Compaction(), _compact))
+SUPPORTED.add(Support(SnapshotExpiry(), _expire_snapshots))
+SUPPORTED.add(Support(OrphanRemoval(), _remove_orphans))

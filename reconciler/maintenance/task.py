@@ -1,0 +1,83 @@
+"""What a maintenance task declares. docs/architecture.md shows how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar, Generic, TypeVar
+
+from reconciler.core.facts import Facts
+from reconciler.core.findings import Findings
+from reconciler.core.policy import Policy
+from reconciler.core.statements import Inexpressible, Statements, Target
+from reconciler.core.step import MaintenanceStep
+from reconciler.core.table import DeclaredTable, LiveTable
+from reconciler.maintenance.situation import Situation
+from reconciler.parsing.task_settings import TaskSettings
+
+StepType = TypeVar("StepType", bound=MaintenanceStep)
+
+
+@dataclass(frozen=True, slots=True)
+class FileAndRecord:
+    """The two policies that must both allow a deletion: that of the table's file, and the one last applied."""
+
+    file: Policy
+    record: Policy
+    live: LiveTable
+    declared: DeclaredTable | None
+    """None if no file declares the table. `file` is then empty."""
+    facts: Facts
+    findings: Findings
+    """Where a task says why it is held back, if the two policies do not show that."""
+
+
+class Task(ABC, Generic[StepType]):
+    """One kind of maintenance. A task only plans: each format that supports it says how to run its step."""
+
+    step: type[StepType]
+    settings: ClassVar[type[TaskSettings] | None] = None
+    key: ClassVar[str] = ""
+    """The key that turns the task on in a table's file, such as `retention.snapshots`."""
+    deletes: ClassVar[bool] = True
+    """Whether the step removes rows or files. If so, it does not run on a table that is on hold or in doubt."""
+
+    @abstractmethod
+    def request(self, live: LiveTable, policy: Policy, now: datetime) -> StepType | None:
+        """Return the step that the policy asks for, with its cutoff and no estimates, or None if the task is off."""
+
+    @abstractmethod
+    def review(self, step: StepType, situation: Situation) -> Findings:
+        """The task's rule. Return the step with its estimates if there is work for it, or why it cannot run."""
+
+    @abstractmethod
+    def permitted(self, policy: Policy, both: FileAndRecord) -> Policy:
+        """Return `policy` with this task's settings added, each at the more careful of its two values."""
+
+    @abstractmethod
+    def permits(self, policy: Policy, step: StepType, live: LiveTable) -> bool:
+        """Return whether a step that was planned earlier deletes nothing that `policy` keeps."""
+
+    @abstractmethod
+    def describe(self, policy: Policy) -> dict[str, str]:
+        """Return each of the task's settings that is on, as text, under its key in a table's file.
+
+        Saved plans hold these texts and compare them, so rewording one makes older plans stale.
+        """
+
+    def held_back(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
+        """Return a file's policy, made more careful where the file's `properties` keep more than the table's do."""
+        return policy
+
+    def deletes_more(self, policy: Policy, other: Policy) -> Iterable[str]:
+        """Return the keys under which `policy` deletes something that `other` keeps. By default, any change does."""
+        kept = self.describe(other)
+        return [key for key, value in self.describe(policy).items() if self.deletes and kept.get(key) != value]
+
+    def properties(self, policy: Policy) -> dict[str, str]:
+        """Return the table properties through which other engines follow the task's settings."""
+        return {}
+
+    def sql(self, target: Target, step: StepType) -> Statements:
+        """Return the Spark SQL that has the step's effect, or raise `Inexpressible`."""
+        raise Inexpressible("there is no such statement")

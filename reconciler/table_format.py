@@ -1,0 +1,144 @@
+"""What a table format declares: the steps and tasks that it can run, and how. Everything else is blocked."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar, final
+
+from reconciler.backend import Backend
+from reconciler.core.codes import Code
+from reconciler.core.facts import Answers, Facts
+from reconciler.core.files import Inventory
+from reconciler.core.findings import Block, Findings
+from reconciler.core.formats import TRAITS, FormatName
+from reconciler.core.plan import Done
+from reconciler.core.project import Environment, Project
+from reconciler.core.statements import Statements, Target
+from reconciler.core.step import MaintenanceStep, Step, label_of
+from reconciler.core.table import DeclaredDrop, DeclaredTable, LiveTable
+from reconciler.core.types import Primitive
+from reconciler.definition.change import Change
+from reconciler.definition.drop import plan_drop
+from reconciler.definition.rule import plan_definition
+from reconciler.definition.steps.table import DropTable
+from reconciler.maintenance.permitted import on_hold
+from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.task import StepType, Task
+from reconciler.maintenance.tasks import task_of
+from reconciler.runtime.job import Job
+
+Context = TypeVar("Context")
+
+
+@dataclass(frozen=True, slots=True)
+class Support(Generic[Context, StepType]):
+    """How one format runs one maintenance task."""
+
+    task: Task[StepType]
+    run: Callable[[Context, StepType, Situation, Job], Done]
+    rule: Callable[[StepType, Situation], Findings] | None = None
+    """The format's own rule, in place of the task's."""
+    deletes: bool = False
+    """Whether the step deletes files in this format, though the task does not say so."""
+
+
+class SupportedTasks(Generic[Context]):
+    def __init__(self) -> None:
+        self._by_step: dict[type[Step], Support[Context, Any]] = {}
+
+    def add(self, support: Support[Context, StepType]) -> None:
+        self._by_step[support.task.step] = support
+
+    def get(self, step: Step) -> Support[Context, Any] | None:
+        return self._by_step.get(type(step))
+
+    def run(self, context: Context, step: MaintenanceStep, situation: Situation, job: Job) -> Done:
+        return self._by_step[type(step)].run(context, step, situation, job)
+
+
+class Format(ABC):
+    """The loop plans every table through its format. Only `connect` leads to I/O."""
+
+    name: ClassVar[FormatName]
+    steps: ClassVar[frozenset[type[Step]]]
+    """The kinds of definition step that the format can commit, and `DropTable` if it can drop."""
+    tasks: ClassVar[SupportedTasks[Any]]
+    spark_catalog: ClassVar[str | None] = None
+    """Spark's name for the catalog of these tables, if it is not the environment's name for it."""
+
+    @abstractmethod
+    def is_configured(self, environment: Environment) -> bool:
+        """Return whether the environment has a catalog for tables of this format."""
+
+    @abstractmethod
+    def connect(self, project: Project) -> Backend:
+        """Import the format's backend, and open it for the project's environment."""
+
+    def align(self, declared: DeclaredTable, live: LiveTable | None) -> DeclaredTable:
+        """Return the declaration as the format would store it, so that only real differences are left."""
+        return declared
+
+    def review_definition(
+        self, declared: DeclaredTable, live: LiveTable | None, findings: Findings, facts: Facts
+    ) -> Findings:
+        """Return what the shared rules have found, with the format's own blocks and hazards."""
+        return findings
+
+    def assume(self, answers: Answers[LiveTable | None]) -> None:  # noqa: B027
+        """Add the answers that the format's own questions get in a plan that is made without the catalog."""
+
+    @abstractmethod
+    def guard(self, rule: Callable[[], Findings], situation: Situation) -> Findings:
+        """Run a maintenance rule, together with the checks that every task needs in this format."""
+
+    def open_swaps(self, inventory: Inventory) -> tuple[str, ...]:
+        """Return the folders whose queries fail, because a compaction is swapping their files."""
+        return ()
+
+    @abstractmethod
+    def type_sql(self, type_: Primitive) -> str:
+        """Return Spark SQL's name for a type, or raise `Inexpressible`."""
+
+    @abstractmethod
+    def definition_sql(self, target: Target, step: Step) -> Statements:
+        """Return the Spark SQL for one of `steps`, or raise `Inexpressible`."""
+
+    def maintenance_sql(self, target: Target, step: MaintenanceStep) -> Statements:
+        return task_of(step).sql(target, step)
+
+    @final
+    def plan_definition(
+        self, declared: DeclaredTable, live: LiveTable | None, facts: Facts
+    ) -> tuple[Change | None, Findings]:
+        change, findings = plan_definition(declared, live, facts, self)
+        blocks = [self._unsupported(step.summary) for step in findings.steps if type(step) not in self.steps]
+        return (None, Findings(blocked=blocks)) if blocks else (change, findings)
+
+    @final
+    def plan_drop(self, declared: DeclaredDrop, live: LiveTable | None, facts: Facts) -> Findings:
+        if DropTable not in self.steps:
+            return Findings().add(self._unsupported(label_of(DropTable)))
+        return plan_drop(declared, live, facts)
+
+    @final
+    def plan_maintenance(self, step: MaintenanceStep, situation: Situation) -> Findings:
+        """Return the step with its estimates if there is work for it, or why it cannot run."""
+        if (support := self.tasks.get(step)) is None:
+            return Findings().add(self._unsupported(step.label))
+        if situation.live.hold and self.deletes(step):
+            return Findings().add(on_hold(situation.live.hold))
+        return self.guard(partial(support.rule or support.task.review, step, situation), situation)
+
+    @final
+    def deletes(self, step: MaintenanceStep) -> bool:
+        """Return whether the step removes rows or files in this format."""
+        support = self.tasks.get(step)
+        return support is None or support.deletes or support.task.deletes
+
+    def _unsupported(self, step: str) -> Block:
+        message = (
+            f"the table's file asks for the step `{step}`, which reconcile cannot run on {TRAITS[self.name].a_table}. "
+            "Take that change or setting out of the file."
+        )
+        return Block(Code.UNSUPPORTED_STEP, message)

@@ -39,7 +39,8 @@ def relocated(lake, path):
 
 
 @pytest.mark.parametrize("folder", [RELEASED, LATEST], ids=short)
-def test_the_saved_plan_applies(lake, folder):
+def test_the_saved_plan_applies(lake, folder, monkeypatch):
+    monkeypatch.setenv("GITHUB_SHA", "f" * 40)  # the tables were applied from a commit, and the copy has no git
     plan = restore(lake, folder)
     assert lake.plan().kinds == [step["kind"] for table in sample(plan)["tables"] for step in table["steps"]]
 

@@ -94,7 +94,7 @@ CASES = [
         "create where another environment's table lies",
         None,
         table(*BASE, location="@root/shared"),
-        blocked="location-not-empty",
+        blocked="shared-location",
         setup=others.create("staging.t", location="@root/shared"),
     ),
     Case(
@@ -102,6 +102,7 @@ CASES = [
         None,
         table(*BASE),
         "create_table",
+        hazards="folder-holds-a-table",
         setup=others.in_turn(others.create(), lambda lake: lake.catalog.rename_table(TABLE, "db.moved")),
         check=has_own_folder,
     ),

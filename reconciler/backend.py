@@ -8,10 +8,10 @@ from reconciler.core.history import Entry
 from reconciler.core.names import TableName
 from reconciler.core.plan import Done
 from reconciler.core.step import MaintenanceStep
-from reconciler.core.table import LiveTable, Occupant
+from reconciler.core.table import LiveTable, OtherObject
 from reconciler.definition.change import Change
 from reconciler.definition.steps.table import DropTable
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Job
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Backend(Protocol):
     def unfinished(self) -> list[TableName]:
         """The tables on which a compaction has begun a switch that someone has to finish."""
 
-    def observe(self, name: TableName) -> LiveTable | Occupant | None:
+    def observe(self, name: TableName) -> LiveTable | OtherObject | None:
         """None only if the catalog says that nothing has this name. A failure to load raises."""
 
     def answer(self, name: TableName, live: LiveTable | None, question: Question[Answer]) -> Answer:
@@ -55,8 +55,8 @@ class Backend(Protocol):
     def drop(self, name: TableName, live: LiveTable | None, step: DropTable, job: Job) -> Done:
         """Drop `live`, or finish the unfinished drop under `name`."""
 
-    def maintain(self, step: MaintenanceStep, situation: Situation, job: Job) -> Done:
-        """Run a step that its rule has just confirmed in `situation`, whose facts hold all that the rule asked.
+    def maintain(self, step: MaintenanceStep, rule_context: RuleContext, job: Job) -> Done:
+        """Run a step that its rule has just confirmed in `rule_context`, whose facts hold all that the rule asked.
 
         On `Conflict` the loop observes the table again, reruns the rule, and calls this again.
         """

@@ -23,7 +23,7 @@ from reconciler.definition.drop import plan_drop
 from reconciler.definition.rule import plan_definition
 from reconciler.definition.steps.table import DropTable
 from reconciler.maintenance.permitted import on_hold
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.task import StepType, Task
 from reconciler.maintenance.tasks import task_of
 from reconciler.runtime.job import Job
@@ -36,8 +36,8 @@ class Support(Generic[Context, StepType]):
     """How one format runs one maintenance task."""
 
     task: Task[StepType]
-    run: Callable[[Context, StepType, Situation, Job], Done]
-    rule: Callable[[StepType, Situation], Findings] | None = None
+    run: Callable[[Context, StepType, RuleContext, Job], Done]
+    rule: Callable[[StepType, RuleContext], Findings] | None = None
     """The format's own rule, in place of the task's."""
     deletes: bool = False
     """Whether the step deletes files in this format, though the task does not say so."""
@@ -53,8 +53,8 @@ class SupportedTasks(Generic[Context]):
     def get(self, step: Step) -> Support[Context, Any] | None:
         return self._by_step.get(type(step))
 
-    def run(self, context: Context, step: MaintenanceStep, situation: Situation, job: Job) -> Done:
-        return self._by_step[type(step)].run(context, step, situation, job)
+    def run(self, context: Context, step: MaintenanceStep, rule_context: RuleContext, job: Job) -> Done:
+        return self._by_step[type(step)].run(context, step, rule_context, job)
 
 
 class Format(ABC):
@@ -89,7 +89,7 @@ class Format(ABC):
         """Add the answers that the format's own questions get in a plan that is made without the catalog."""
 
     @abstractmethod
-    def guard(self, rule: Callable[[], Findings], situation: Situation) -> Findings:
+    def guard(self, rule: Callable[[], Findings], rule_context: RuleContext) -> Findings:
         """Run a maintenance rule, together with the checks that every task needs in this format."""
 
     def open_swaps(self, inventory: Inventory) -> tuple[str, ...]:
@@ -122,13 +122,13 @@ class Format(ABC):
         return plan_drop(declared, live, facts)
 
     @final
-    def plan_maintenance(self, step: MaintenanceStep, situation: Situation) -> Findings:
+    def plan_maintenance(self, step: MaintenanceStep, rule_context: RuleContext) -> Findings:
         """Return the step with its estimates if there is work for it, or why it cannot run."""
         if (support := self.tasks.get(step)) is None:
             return Findings().add(self._unsupported(step.label))
-        if situation.live.hold and self.deletes(step):
-            return Findings().add(on_hold(situation.live.hold))
-        return self.guard(partial(support.rule or support.task.review, step, situation), situation)
+        if rule_context.live.hold and self.deletes(step):
+            return Findings().add(on_hold(rule_context.live.hold))
+        return self.guard(partial(support.rule or support.task.review, step, rule_context), rule_context)
 
     @final
     def deletes(self, step: MaintenanceStep) -> bool:

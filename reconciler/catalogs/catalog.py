@@ -16,9 +16,9 @@ from reconciler.core.names import TableName, show_table
 from reconciler.core.project import Environment
 from reconciler.core.record import PREFIX
 from reconciler.core.secrets import one_line
-from reconciler.core.table import Occupant
+from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
-from reconciler.remote.retries import Patience, Transient, before_the_write
+from reconciler.remote.retries import RetryPolicy, Transient, before_the_write
 from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage
 
@@ -52,7 +52,7 @@ class Catalog:
     def __init__(self, environment: Environment) -> None:
         settings = catalog_settings(environment)
         self.kind = catalog_kind(environment.catalog_name, settings)
-        self._patience = Patience.of(settings, self.kind)
+        self._retry_policy = RetryPolicy.of(settings, self.kind)
         self._client = _connect(self.kind, environment.catalog_name, settings)
         self.address = self._client.address
         """Where the catalog is, with no secret."""
@@ -85,7 +85,7 @@ class Catalog:
 
     def storage_to_create(self, name: TableName, location: str) -> Storage:
         """For looking into `location` before a table is created there. Not for a plan."""
-        return self._patience.retry(lambda: self._client.storage_to_create(name, location))
+        return self._retry_policy.retry(lambda: self._client.storage_to_create(name, location))
 
     def fold(self, name: TableName) -> TableName:
         """The name as it is stored: a Hive Metastore and Glue know only lower case."""
@@ -94,7 +94,7 @@ class Catalog:
     def load(self, name: TableName) -> Table | None:
         """None only if the catalog says that it has no Iceberg table of this name."""
         self._spellings.setdefault(self.fold(name), name)
-        return self._patience.retry(lambda: self._client.load(name))
+        return self._retry_policy.retry(lambda: self._client.load(name))
 
     def pointer(self, name: TableName) -> str | None:
         """The metadata file of a table that cannot be loaded, if the catalog will say."""
@@ -104,11 +104,11 @@ class Catalog:
 
     def sibling_catalogs(self) -> list[str]:
         """The names of the other catalogs that a SQL database holds."""
-        return self._patience.retry(self._client.sibling_catalogs)
+        return self._retry_policy.retry(self._client.sibling_catalogs)
 
-    def occupant(self, name: TableName) -> Occupant | None:
+    def occupant(self, name: TableName) -> OtherObject | None:
         """The view or table of another format under a name for which `load` found nothing."""
-        return self._patience.retry(lambda: self._client.occupant(name))
+        return self._retry_policy.retry(lambda: self._client.occupant(name))
 
     def list_namespaces(self, unlistable: Unlistable | None = None) -> list[TableName]:
         """At every depth. Here and below, a namespace that fails is added to `unlistable`, or raises without it.
@@ -116,7 +116,7 @@ class Catalog:
         There, the empty name stands for the catalog itself.
         """
         try:
-            found = self._patience.retry(self._client.list_namespaces)
+            found = self._retry_policy.retry(self._client.list_namespaces)
         except ReconcileError as error:
             if unlistable is None or isinstance(error, Transient) or not self.declared_tables:
                 raise
@@ -130,7 +130,7 @@ class Catalog:
         self, find: Callable[[TableName], list[T]], namespace: TableName, unlistable: Unlistable | None
     ) -> list[T]:
         try:
-            return self._patience.retry(lambda: find(namespace))
+            return self._retry_policy.retry(lambda: find(namespace))
         except ReconcileError as error:
             if unlistable is None:
                 raise
@@ -164,7 +164,7 @@ class Catalog:
 
     def namespace_properties(self, namespace: TableName) -> dict[str, str]:
         """Empty for a missing namespace."""
-        return self._patience.retry(lambda: self._client.namespace_properties(namespace))
+        return self._retry_policy.retry(lambda: self._client.namespace_properties(namespace))
 
     @property
     def keeps_namespace_properties(self) -> bool:
@@ -175,15 +175,15 @@ class Catalog:
         return not self.keeps_namespace_properties or (isinstance(table.io, TableIO) and table.io.vended)
 
     def update_namespace(self, namespace: TableName, updates: Mapping[str, str], removals: set[str]) -> None:
-        self._patience.retry(lambda: self._client.update_namespace(namespace, updates, removals))
+        self._retry_policy.retry(lambda: self._client.update_namespace(namespace, updates, removals))
 
     def ensure_namespace(self, namespace: TableName) -> None:
         """Create it, and its parents where the catalog needs them."""
-        self._patience.retry(lambda: self._client.ensure_namespace(namespace))
+        self._retry_policy.retry(lambda: self._client.ensure_namespace(namespace))
 
     def default_location_is_taken(self, name: TableName) -> str | None:
         """The folder in which the catalog would put a new table, if that folder holds files. Not for a plan."""
-        found = self._patience.retry(lambda: self._client.default_location(name))
+        found = self._retry_policy.retry(lambda: self._client.default_location(name))
         return found[0] if found and found[1].holds_files(found[0]) else None
 
     def create(self, name: TableName, **definition: Any) -> None:
@@ -230,7 +230,7 @@ class Catalog:
     def _write(self, what: str, send: Callable[[], None], landed: Callable[[], bool]) -> bool:
         """Sends until the write is done. True if the catalog confirmed it, False if only `landed` says so."""
         doubt: Exception | None = None
-        for attempt in range(self._patience.retries + 1):
+        for attempt in range(self._retry_policy.retries + 1):
             try:
                 send()
                 return True
@@ -245,9 +245,9 @@ class Catalog:
             except ReconcileError as error:
                 doubt, failure = doubt or failure, error
                 break
-            if not isinstance(failure, Transient) or failure.given_up or attempt == self._patience.retries:
+            if not isinstance(failure, Transient) or failure.given_up or attempt == self._retry_policy.retries:
                 break
-            self._patience.pause(attempt, failure.retry_after)
+            self._retry_policy.pause(attempt, failure.retry_after)
         if doubt and not isinstance(failure, Conflict):
             raise UnknownOutcome(f"cannot tell whether {what} ({doubt}). No file was deleted; apply again") from failure
         raise failure
@@ -261,7 +261,7 @@ class Catalog:
         except OSError as error:
             raise ReconcileError(f"cannot flush the new files to disk: {one_line(error)}") from error
         try:
-            return self._patience.retry(lambda: self._client.commit(table, requirements, updates), repeatable=False)
+            return self._retry_policy.retry(lambda: self._client.commit(table, requirements, updates), repeatable=False)
         except Transient as failure:
             if failure.maybe_done:
                 raise UnknownOutcome(str(failure)) from failure

@@ -16,7 +16,7 @@ from pyiceberg.table.update import TableRequirement, TableUpdate
 
 from reconciler.core.names import TableName
 from reconciler.core.questions import Limits
-from reconciler.core.table import Occupant
+from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
 from reconciler.storage.filesystem import Storage
 
@@ -54,7 +54,7 @@ class Client(ABC):
         return None
 
     @abstractmethod
-    def occupant(self, name: TableName) -> Occupant | None:
+    def occupant(self, name: TableName) -> OtherObject | None:
         """The view or table of another format that has this name."""
 
     @abstractmethod

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from reconciler.catalogs.settings import sqlite_path
 from reconciler.core.errors import Conflict, MissingExtra, ReconcileError
 from reconciler.core.secrets import one_line, public_uri
-from reconciler.remote.retries import Patience, Transient
+from reconciler.remote.retries import RetryPolicy, Transient
 
 Statement = tuple[str, Mapping[str, Any]]
 _LASTING = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf")
@@ -33,8 +33,8 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
-def open_database(uri: str, patience: Patience) -> Database:
-    return Sqlite(uri, patience) if uri.startswith("sqlite") else Server(uri, patience)
+def open_database(uri: str, retry_policy: RetryPolicy) -> Database:
+    return Sqlite(uri, retry_policy) if uri.startswith("sqlite") else Server(uri, retry_policy)
 
 
 class Sqlite:
@@ -42,10 +42,10 @@ class Sqlite:
 
     concurrency = 1
 
-    def __init__(self, uri: str, patience: Patience) -> None:
+    def __init__(self, uri: str, retry_policy: RetryPolicy) -> None:
         self._path = sqlite_path(uri)
         self.address = f"sqlite:///{self._path}"
-        self._timeout = patience.timeout
+        self._timeout = retry_policy.timeout
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
 
@@ -97,21 +97,21 @@ class Server:
 
     concurrency = 8
 
-    def __init__(self, uri: str, patience: Patience) -> None:
+    def __init__(self, uri: str, retry_policy: RetryPolicy) -> None:
         import sqlalchemy
 
         scheme, _, rest = uri.partition("://")
         self.address = public_uri(f"{scheme.partition('+')[0]}://{rest}")
         postgres = scheme.startswith("postgres")
-        milliseconds = math.ceil(patience.timeout * 1000)
+        milliseconds = math.ceil(retry_policy.timeout * 1000)
         # Set in each transaction, since a connection pooler refuses it as an option and does not keep it in a session.
         self._prelude = f"SET LOCAL statement_timeout = {milliseconds}" if postgres else None
         if scheme in ("postgres", "postgresql"):
             scheme = "postgresql+psycopg2"
         limits = {
-            "connect_timeout": math.ceil(patience.connect_timeout),
+            "connect_timeout": math.ceil(retry_policy.connect_timeout),
             "tcp_user_timeout": milliseconds,
-            "keepalives_idle": math.ceil(patience.timeout),
+            "keepalives_idle": math.ceil(retry_policy.timeout),
         }
         try:
             self._engine = sqlalchemy.create_engine(

@@ -15,7 +15,7 @@ from reconciler.core.errors import Conflict, MissingExtra, ReconcileError
 from reconciler.core.names import TableName
 from reconciler.core.questions import Limits
 from reconciler.core.secrets import one_line, public_uri
-from reconciler.core.table import Occupant
+from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
 from reconciler.remote.properties import is_on
 from reconciler.remote.retries import Transient, before_the_write
@@ -82,7 +82,7 @@ class GlueClient(HiveLikeClient):
         self._account = {"CatalogId": settings["glue.id"]} if settings.get("glue.id") else {}
         self._skip_archive = is_on(settings, "glue.skip-archive", True)
         self._database_lock = threading.Lock()
-        account = self._account.get("CatalogId") or self._patience.retry(self._own_account)
+        account = self._account.get("CatalogId") or self._retry_policy.retry(self._own_account)
         self.address = f"{public_uri(self._glue.meta.endpoint_url)} (account {account}, {aws.region})"
 
     def _own_account(self) -> str:
@@ -104,7 +104,7 @@ class GlueClient(HiveLikeClient):
     def _list(self, operation: str, items: str, **arguments: Any) -> Iterator[Entry]:
         with contextlib.suppress(_NotFound):
             while True:
-                page = self._patience.retry(lambda: self._call(operation, **arguments))
+                page = self._retry_policy.retry(lambda: self._call(operation, **arguments))
                 yield from page[items]
                 if not page.get("NextToken"):
                     return
@@ -135,10 +135,10 @@ class GlueClient(HiveLikeClient):
     def pointer(self, name: TableName) -> str | None:
         return pointer_in(_parameters(self._entry(name)))
 
-    def occupant(self, name: TableName) -> Occupant | None:
+    def occupant(self, name: TableName) -> OtherObject | None:
         entry = self._entry(name)
         if entry and "TargetTable" in entry:
-            return Occupant(name, "a resource link to another table")
+            return OtherObject(name, "a resource link to another table")
         return describe(name, entry.get("TableType"), _parameters(entry)) if entry else None
 
     def list_namespaces(self) -> list[TableName]:
@@ -240,14 +240,14 @@ class GlueClient(HiveLikeClient):
         try:
             self._update(table.name(), old, Parameters={_RETIRED: ".".join(self.key(name))}, StorageDescriptor={})
         except ReconcileError as failure:
-            if _RETIRED not in _parameters(self._patience.retry(lambda: self._stored(table.name()))):
+            if _RETIRED not in _parameters(self._retry_policy.retry(lambda: self._stored(table.name()))):
                 if not (isinstance(failure, Transient) and failure.maybe_done):  # else the update may yet land
                     self._remove_leftover(name)
                 raise
         with contextlib.suppress(ReconcileError):  # the marks do no harm, and the next commit or creation clears them
             if copy := self._stored(name):
                 self._update(name, copy, Parameters=_unmarked(copy))
-            self._patience.retry(lambda: self._remove_leftover(table.name()))
+            self._retry_policy.retry(lambda: self._remove_leftover(table.name()))
 
     def _remove_leftover(self, name: TableName) -> None:
         if (stored := self._stored(name)) and self._is_leftover(stored):

@@ -25,7 +25,7 @@ from reconciler.core.names import TableName
 from reconciler.core.properties import WRITE_PATHS
 from reconciler.core.questions import Limits
 from reconciler.core.secrets import public_uri
-from reconciler.core.table import Occupant
+from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
 from reconciler.remote.retries import before_the_write
 
@@ -64,7 +64,7 @@ class HiveClient(HiveLikeClient):
         entry = self._metastore.table(*self.key(name))
         return pointer_in(entry and entry.parameters)
 
-    def occupant(self, name: TableName) -> Occupant | None:
+    def occupant(self, name: TableName) -> OtherObject | None:
         entry = self._metastore.table(*self.key(name))
         return describe(name, entry.tableType, entry.parameters) if entry else None
 

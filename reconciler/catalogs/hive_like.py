@@ -9,7 +9,7 @@ from reconciler.catalogs.pointer import PointerClient, folder_name
 from reconciler.core import locations
 from reconciler.core.errors import ReconcileError
 from reconciler.core.names import TableName, show_table
-from reconciler.core.table import Occupant
+from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
 
 Parameters = Mapping[str, str]
@@ -42,10 +42,10 @@ def pointer_in(parameters: Parameters | None) -> str | None:
     return parameters["metadata_location"]
 
 
-def describe(name: TableName, table_type: str | None, parameters: Parameters | None) -> Occupant | None:
+def describe(name: TableName, table_type: str | None, parameters: Parameters | None) -> OtherObject | None:
     if is_iceberg(parameters):
         return None
-    return Occupant(name, "a view") if "VIEW" in (table_type or "") else Occupant.of_format(name, "hive")
+    return OtherObject(name, "a view") if "VIEW" in (table_type or "") else OtherObject.of_format(name, "hive")
 
 
 def neighbour(name: TableName, folders: Iterable[str | None]) -> Neighbour:

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from reconciler.core.errors import MissingExtra, ReconcileError
 from reconciler.core.secrets import one_line
 from reconciler.remote.properties import is_on
-from reconciler.remote.retries import Patience, Transient
+from reconciler.remote.retries import RetryPolicy, Transient
 
 try:
     from hive_metastore import ttypes
@@ -65,7 +65,7 @@ class Metastore:
     def __init__(self, uri: str, settings: Mapping[str, str] | None = None) -> None:
         self.uri = uri
         self._settings = settings or {}
-        self._patience = Patience.of(self._settings)
+        self._retry_policy = RetryPolicy.of(self._settings)
         self._hosts = [self._host(each.strip()) for each in uri.split(",")]
         self._idle: list[tuple[Any, Any, float]] = []
 
@@ -79,11 +79,11 @@ class Metastore:
 
     def repeatable(self, method: str, *arguments: Any) -> Any:
         """A read, or a write that does no harm if it is sent twice."""
-        return self._patience.retry(lambda: self.call(method, *arguments))
+        return self._retry_policy.retry(lambda: self.call(method, *arguments))
 
     def once(self, method: str, *arguments: Any) -> Any:
         """Sent at most once. After a `Transient` that is `maybe_done`, look before you send it again."""
-        return self._patience.retry(lambda: self.call(method, *arguments), repeatable=False)
+        return self._retry_policy.retry(lambda: self.call(method, *arguments), repeatable=False)
 
     def call(self, method: str, *arguments: Any) -> Any:
         """One attempt."""
@@ -126,14 +126,14 @@ class Metastore:
                 raise ReconcileError("Kerberos needs a package: pip install 'pyiceberg[hive-kerberos]'") from error
         else:
             transport = TTransport.TBufferedTransport(wire)
-        wire.setTimeout(self._patience.connect_timeout * 1000)
+        wire.setTimeout(self._retry_policy.connect_timeout * 1000)
         try:
             transport.open()
         except Exception as error:  # the Kerberos libraries' errors share no base class
             if not kerberos or isinstance(error, TException | OSError | EOFError):
                 raise
             raise ReconcileError(f"cannot sign in with Kerberos: {_message(error)}. Run kinit first") from error
-        wire.setTimeout(self._patience.timeout * 1000)
+        wire.setTimeout(self._retry_policy.timeout * 1000)
         client = Client(TBinaryProtocolAccelerated(transport))
         if ugi := self._settings.get("ugi"):
             user, _, groups = ugi.partition(":")
@@ -217,13 +217,13 @@ class Metastore:
                 self.repeatable("unlock", ttypes.UnlockRequest(lockid=lock.lockid))
 
     def _wait_for(self, lock: Any) -> None:
-        deadline, pause = time.monotonic() + self._patience.timeout, 0.02
+        deadline, pause = time.monotonic() + self._retry_policy.timeout, 0.02
         while lock.state == ttypes.LockState.WAITING and time.monotonic() < deadline:
             time.sleep(pause := min(pause * 1.5, 1.0))
             lock = self.repeatable("check_lock", ttypes.CheckLockRequest(lockid=lock.lockid))
         if lock.state != ttypes.LockState.ACQUIRED:
             raise ReconcileError(
-                f"another writer has held the table's lock in the metastore for {self._patience.timeout:g} s. "
+                f"another writer has held the table's lock in the metastore for {self._retry_policy.timeout:g} s. "
                 "Apply again; the lock of a killed writer lapses after hive.txn.timeout"
             )
 

@@ -19,7 +19,7 @@ from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.names import TableName, show_table
 from reconciler.core.properties import gc_enabled, metadata_folder
 from reconciler.core.secrets import one_line
-from reconciler.remote.retries import Patience, Transient, before_the_write
+from reconciler.remote.retries import RetryPolicy, Transient, before_the_write
 from reconciler.storage.deletion import Ownership, delete_files
 from reconciler.storage.filesystem import Storage
 
@@ -52,7 +52,7 @@ class PointerClient(Client):
     def __init__(self, settings: Mapping[str, str], service: str = "") -> None:
         super().__init__(settings)
         self.warehouse = settings.get("warehouse", "").rstrip("/")
-        self._patience = Patience.of(settings, service)
+        self._retry_policy = RetryPolicy.of(settings, service)
         self._io = TableIO(self.storage)
 
     @abstractmethod
@@ -122,9 +122,9 @@ class PointerClient(Client):
                 raise
 
         try:
-            self._patience.retry(attempt)
+            self._retry_policy.retry(attempt)
         except ReconcileError:
-            current = self._patience.retry(lambda: self.load(table.name()))
+            current = self._retry_policy.retry(lambda: self.load(table.name()))
             if same_table(current, table):
                 return
             if current or not in_doubt:

@@ -22,8 +22,8 @@ from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.names import TableName
 from reconciler.core.questions import Limits
 from reconciler.core.secrets import is_secret_key, public_uri, remember_secrets
-from reconciler.core.table import Occupant
-from reconciler.remote.retries import Patience, Transient
+from reconciler.core.table import OtherObject
+from reconciler.remote.retries import RetryPolicy, Transient
 from reconciler.storage.filesystem import Grants, Storage
 
 _STORAGE_PREFIXES = ("s3.", "client.", "gcs.", "adls.", "hdfs.")
@@ -88,10 +88,10 @@ class RestClient(Client):
     concurrency = 32
 
     def __init__(self, settings: Mapping[str, str]) -> None:
-        self._patience = Patience.of(settings)
+        self._retry_policy = RetryPolicy.of(settings)
         self._session = RestSession(settings)
         query = {"warehouse": settings["warehouse"]} if "warehouse" in settings else None
-        config = self._patience.retry(lambda: self._session.request("GET", "config", query))
+        config = self._retry_policy.retry(lambda: self._session.request("GET", "config", query))
         with _understood():
             merged = {**(config.get("defaults") or {}), **settings, **(config.get("overrides") or {})}
         super().__init__(merged)
@@ -128,7 +128,7 @@ class RestClient(Client):
             query |= {"pageSize": size, "pageToken": ""}
         found: list[Any] = []
         tokens = set()
-        while (page := self._patience.retry(lambda: self._find(path, query))) is not None:
+        while (page := self._retry_policy.retry(lambda: self._find(path, query))) is not None:
             with _understood():
                 found += page.get(items) or []
                 token = page.get("next-page-token")
@@ -160,7 +160,7 @@ class RestClient(Client):
 
     def _table_io(self, name: TableName, reply: Any, identity: str | None) -> TableIO:
         def renew() -> Grants:
-            fresh = self._patience.retry(lambda: self._fetch(name))
+            fresh = self._retry_policy.retry(lambda: self._fetch(name))
             return _grants(fresh) if fresh and fresh["metadata"].get("table-uuid") == identity else {}
 
         if not (grants := _grants(reply)):
@@ -168,11 +168,11 @@ class RestClient(Client):
         vended = any(map(_holds_storage_keys, grants.values())) and not _holds_storage_keys(self.settings)
         return TableIO(Storage(self.settings, grants, renew), vended=vended)
 
-    def occupant(self, name: TableName) -> Occupant | None:
+    def occupant(self, name: TableName) -> OtherObject | None:
         if self._endpoints and f"GET {_NAMESPACE}/views/{{view}}" not in self._endpoints:
             return None
         try:
-            return None if self._find(self._path(name, "views")) is None else Occupant(name, "a view")
+            return None if self._find(self._path(name, "views")) is None else OtherObject(name, "a view")
         except Rejected:  # no views here, or none that we may see: creating the table will tell
             return None
 

@@ -18,7 +18,7 @@ from reconciler.catalogs.rest_auth import aws_signer, choose_auth
 from reconciler.core.errors import ReconcileError
 from reconciler.core.secrets import one_line, public_uri, remember_secret
 from reconciler.remote.properties import is_on
-from reconciler.remote.retries import Patience, Transient, before_the_write
+from reconciler.remote.retries import RetryPolicy, Transient, before_the_write
 
 _CONNECTIONS = 128
 _EXPIRED = (401, 419)
@@ -55,7 +55,7 @@ class RestSession:
 
     def __init__(self, settings: Mapping[str, str]) -> None:
         self._uri = settings["uri"].rstrip("/")
-        self._patience = Patience.of(settings)
+        self._retry_policy = RetryPolicy.of(settings)
         self._http = requests.Session()
         for scheme in ("http://", "https://"):
             self._http.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
@@ -76,7 +76,7 @@ class RestSession:
     def _transport_options(self, url: str) -> dict[str, Any]:
         """Looked up once: reading the proxy variables costs as much as the rest of a request."""
         options = self._http.merge_environment_settings(url, {}, False, self._verify, self._certificate)
-        return {**options, "timeout": (self._patience.connect_timeout, self._patience.timeout)}
+        return {**options, "timeout": (self._retry_policy.connect_timeout, self._retry_policy.timeout)}
 
     def _post_form(self, url: str, form: dict[str, str], basic: tuple[str, str] | None) -> requests.Response:
         headers = {**self._headers, "Content-Type": "application/x-www-form-urlencoded"}
@@ -101,7 +101,7 @@ class RestSession:
         except ValueError as error:
             raise ReconcileError(f"cannot send a request to {place}: {one_line(error)}") from error
         except requests.ReadTimeout as error:
-            raise Transient(f"{place} did not answer within {self._patience.timeout:g} s") from error
+            raise Transient(f"{place} did not answer within {self._retry_policy.timeout:g} s") from error
         except requests.RequestException as error:
             cause = getattr(error.args[0], "reason", error) if error.args else error
             unsent = isinstance(cause, ConnectTimeoutError)  # a refused connection and an unknown host too

@@ -13,7 +13,7 @@ from reconciler.core import locations
 from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.names import TableName
 from reconciler.core.questions import Limits
-from reconciler.core.table import Occupant
+from reconciler.core.table import OtherObject
 from reconciler.remote.properties import is_on
 
 _TABLES = "iceberg_tables"
@@ -39,13 +39,15 @@ class SqlClient(PointerClient):
     def __init__(self, name: str, settings: Mapping[str, str]) -> None:
         super().__init__(settings)
         self._name = name
-        self._database = open_database(settings["uri"], self._patience)
+        self._database = open_database(settings["uri"], self._retry_policy)
         self.address = f"{self._database.address} (catalog {name})"
         on_disk = locations.split(self.warehouse)[0] == "file"
         self.concurrency = self._database.concurrency if on_disk else _REMOTE_CONCURRENCY
         self._known: dict[str, set[str]] = {}
         self._creating = threading.Lock()
-        self._patience.retry(lambda: self._columns(_TABLES))  # an unreachable catalog is one error, not one per table
+        self._retry_policy.retry(
+            lambda: self._columns(_TABLES)
+        )  # an unreachable catalog is one error, not one per table
 
     def _columns(self, table: str) -> set[str]:
         if not self._known.get(table):
@@ -92,8 +94,8 @@ class SqlClient(PointerClient):
             raise ReconcileError("the catalog's entry names no metadata file")
         return location if kind == "TABLE" else None
 
-    def occupant(self, name: TableName) -> Occupant | None:
-        return None if self._entry(name)[0] in (None, "TABLE") else Occupant(name, "a view")
+    def occupant(self, name: TableName) -> OtherObject | None:
+        return None if self._entry(name)[0] in (None, "TABLE") else OtherObject(name, "a view")
 
     def list_namespaces(self) -> list[TableName]:
         rows = self._select("DISTINCT table_namespace", _TABLES, "catalog_name = :catalog")

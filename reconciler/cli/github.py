@@ -8,7 +8,7 @@ import requests
 
 from reconciler.core.errors import ReconcileError
 from reconciler.core.secrets import one_line
-from reconciler.remote.retries import Patience, Transient
+from reconciler.remote.retries import RetryPolicy, Transient
 
 MAX_COMMENT_LENGTH = 65_536
 _LONGEST_WAIT = 120
@@ -24,7 +24,7 @@ class Comments:
         """`bot` is who a token that belongs to no user comments as."""
         self._api, self._issues = api.rstrip("/"), f"/repos/{repository}/issues"
         self._number, self._token, self._bot = number, token, bot
-        self._patience = Patience(timeout=30, retries=4)
+        self._retry_policy = RetryPolicy(timeout=30, retries=4)
         self._unasked_pause = 60.0
         """For a rate limit that names no time. It doubles with each use."""
 
@@ -40,7 +40,7 @@ class Comments:
             elif create:
                 self._send("POST", f"{self._issues}/{self._number}/comments", json={"body": body})
 
-        self._patience.retry(attempt)
+        self._retry_policy.retry(attempt)
 
     def _find(self, marker: str) -> Any:
         try:
@@ -62,7 +62,12 @@ class Comments:
     def _send(self, method: str, path: str, **content: Any) -> requests.Response:
         try:
             reply = requests.request(
-                method, self._api + path, headers=_HEADERS, auth=self._sign, timeout=self._patience.timeout, **content
+                method,
+                self._api + path,
+                headers=_HEADERS,
+                auth=self._sign,
+                timeout=self._retry_policy.timeout,
+                **content,
             )
         except requests.RequestException as error:
             raise Transient(f"cannot reach GitHub to comment: {one_line(error)}") from error

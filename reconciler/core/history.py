@@ -32,7 +32,7 @@ _MAX_STEP_LENGTH = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Stamp:
+class RunStamp:
     """One run of `apply` or `compact`."""
 
     run: str
@@ -119,7 +119,7 @@ def read_history(properties: Mapping[str, str]) -> list[Entry]:
 
 def history_property(
     properties: Mapping[str, str],
-    stamp: Stamp,
+    stamp: RunStamp,
     steps: Sequence[str],
     *,
     metadata_location: str | None = None,

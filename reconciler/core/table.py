@@ -138,7 +138,7 @@ class LiveTable:
 
 
 @dataclass(frozen=True, slots=True)
-class Occupant:
+class OtherObject:
     """Something under a table's name that the backend does not manage."""
 
     name: TableName
@@ -148,7 +148,7 @@ class Occupant:
     """Set if it is a table that the other backend manages."""
 
     @classmethod
-    def of_format(cls, name: TableName, format_: FormatName) -> "Occupant":
+    def of_format(cls, name: TableName, format_: FormatName) -> "OtherObject":
         return cls(name, TRAITS[format_].a_table, format_)
 
 

@@ -19,14 +19,14 @@ from reconciler.definition.steps.layout import PartitionStep, RenamePartitionFie
 from reconciler.definition.steps.table import Adopt, CreateTable, SetPolicy
 from reconciler.maintenance.erasure import when_erased
 from reconciler.maintenance.policy import policy_settings
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.tasks import TASKS
 
 MANY_SPECS = 5
 
 
 def definition_hazards(
-    declared: DeclaredTable, live: LiveTable | None, change: Change, situation: Situation
+    declared: DeclaredTable, live: LiveTable | None, change: Change, rule_context: RuleContext
 ) -> Iterator[Hazard]:
     yield from inert_property_hazards(declared, live)
     if not change.steps:
@@ -41,13 +41,13 @@ def definition_hazards(
                 "files.rewrite_old_partitions and retention.snapshots the old ones go."
             )
             yield Hazard(Code.MANY_PARTITION_SPECS, message, line)
-        yield from upsert_hazards(declared, live, result, situation.facts)
+        yield from upsert_hazards(declared, live, result, rule_context.facts)
         relaid = any(isinstance(s, PartitionStep) and not isinstance(s, RenamePartitionField) for s in change.steps)
         if relaid and live.has_rows and not (declared.policy.files and declared.policy.files.rewrite_old_partitions):
-            yield from _old_layouts(live, result, situation, line)
+            yield from _old_layouts(live, result, rule_context, line)
     dropped = [show_path(step.path) for step in change.steps if isinstance(step, DropColumn)]
     if dropped and result.has_rows:
-        yield Hazard(Code.DROPPED_COLUMN_BYTES, f"{', '.join(dropped)}: {when_erased(situation, rewritten=False)}")
+        yield Hazard(Code.DROPPED_COLUMN_BYTES, f"{', '.join(dropped)}: {when_erased(rule_context, rewritten=False)}")
 
 
 def _case_twins(live: LiveTable | None, result: LiveTable) -> Iterator[Hazard]:
@@ -71,8 +71,8 @@ def _partition_per_value(live: LiveTable | None, result: LiveTable, line: int) -
             yield Hazard(Code.PARTITION_PER_VALUE, message, line)
 
 
-def _old_layouts(live: LiveTable, result: LiveTable, situation: Situation, line: int) -> Iterator[Hazard]:
-    sizes = situation.facts[BytesBySpec()]
+def _old_layouts(live: LiveTable, result: LiveTable, rule_context: RuleContext, line: int) -> Iterator[Hazard]:
+    sizes = rule_context.facts[BytesBySpec()]
     for spec in live.specs:
         if spec.id != result.spec_id and sizes.get(spec.id) and str(spec) != _layout(result):
             layout = str(spec) if str(spec) == "unpartitioned" else f"partitioned by {spec}"

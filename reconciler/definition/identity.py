@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from reconciler.core.codes import Code
 from reconciler.core.findings import Block
 from reconciler.core.names import TableName, show_table
-from reconciler.core.table import Declaration, DeclaredTable, LiveTable, Occupant
+from reconciler.core.table import Declaration, DeclaredTable, LiveTable, OtherObject
 
-Observe = Callable[[TableName], LiveTable | Occupant | None]
+Observe = Callable[[TableName], LiveTable | OtherObject | None]
 
 
 def identify(declaration: Declaration, observe: Observe) -> LiveTable | Block | None:
@@ -20,7 +20,7 @@ def identify(declaration: Declaration, observe: Observe) -> LiveTable | Block | 
             message = f"the table is renamed from {names}, which all exist. Keep only the one that you mean."
             return Block(Code.AMBIGUOUS_RENAME, message, declaration.source.line_of("renamed_from"))
         found = former[0] if former else None
-    if not isinstance(found, Occupant):
+    if not isinstance(found, OtherObject):
         return found
     name = show_table(found.name)
     if found.format:

@@ -13,7 +13,7 @@ from reconciler.core.plan import Done
 from reconciler.core.project import Environment
 from reconciler.core.secrets import public_uri
 from reconciler.core.step import MaintenanceStep
-from reconciler.core.table import LiveTable, Occupant
+from reconciler.core.table import LiveTable, OtherObject
 from reconciler.definition.change import Change
 from reconciler.definition.rehearsal import NotRehearsable
 from reconciler.definition.steps.table import DropTable
@@ -25,7 +25,7 @@ from reconciler.hive.rules import questions as hive
 from reconciler.hive.staged import finishing as staged
 from reconciler.hive.tasks import SUPPORTED
 from reconciler.hive.work_folder import CLAIM
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Job
 from reconciler.storage.filesystem import Storage
 
@@ -70,7 +70,7 @@ class HiveBackend:
     def unfinished(self) -> list[TableName]:
         return [name for name, claimed in self._tables().items() if claimed]
 
-    def observe(self, name: TableName) -> LiveTable | Occupant | None:
+    def observe(self, name: TableName) -> LiveTable | OtherObject | None:
         name = tuple(part.lower() for part in name)
         entry = self._metastore.table(*name) if len(name) == 2 else None
         return entries.observe(name, entry) if entry else None
@@ -102,8 +102,8 @@ class HiveBackend:
                 Finisher(self._metastore, self._storage, live, job, may_delete=None).finish_runs()
         return drop.drop_table(self._metastore, self._storage, name, live, step, job)
 
-    def maintain(self, step: MaintenanceStep, situation: Situation, job: Job) -> Done:
-        return SUPPORTED.run(self._context(situation.live.name, situation.live), step, situation, job)
+    def maintain(self, step: MaintenanceStep, rule_context: RuleContext, job: Job) -> Done:
+        return SUPPORTED.run(self._context(rule_context.live.name, rule_context.live), step, rule_context, job)
 
     def close(self) -> None:
         self._metastore.close()

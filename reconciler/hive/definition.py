@@ -9,7 +9,7 @@ from typing import Any
 from reconciler.catalogs.metastore import Metastore, Refused, ttypes
 from reconciler.core import drop_trace
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
-from reconciler.core.history import Stamp, history_property
+from reconciler.core.history import RunStamp, history_property
 from reconciler.core.record import record_keys, record_properties
 from reconciler.core.step import DefinitionStep
 from reconciler.core.table import Definition, LiveTable
@@ -51,7 +51,7 @@ _CLASSES = {
 }
 
 
-def create(metastore: Metastore, storage: Storage, change: Change, stamp: Stamp) -> None:
+def create(metastore: Metastore, storage: Storage, change: Change, stamp: RunStamp) -> None:
     database, name = change.result.name
     metastore.ensure_database(database)
     location = change.result.definition.location or _free_folder(storage, metastore.database(database), name)
@@ -124,7 +124,7 @@ def _new_entry(database: str, name: str, table: Definition, location: str) -> An
     )
 
 
-def _record(parameters: dict[str, str], change: Change, stamp: Stamp) -> None:
+def _record(parameters: dict[str, str], change: Change, stamp: RunStamp) -> None:
     assert change.result.record is not None
     for key in record_keys(parameters):
         del parameters[key]
@@ -133,7 +133,7 @@ def _record(parameters: dict[str, str], change: Change, stamp: Stamp) -> None:
     parameters |= history_property(parameters, stamp, summaries, commit=uuid.uuid4().hex)
 
 
-def alter(metastore: Metastore, live: LiveTable, change: Change, stamp: Stamp) -> None:
+def alter(metastore: Metastore, live: LiveTable, change: Change, stamp: RunStamp) -> None:
     touched = [step.key for step in change.steps if isinstance(step, SetProperty | UnsetProperty)]
 
     def basis(table: LiveTable) -> tuple[object, ...]:

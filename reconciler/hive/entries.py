@@ -8,7 +8,7 @@ from reconciler.core import locations
 from reconciler.core.layout import PartitionField, Spec
 from reconciler.core.names import TableName
 from reconciler.core.record import PREFIX, read_record, without_records
-from reconciler.core.table import Definition, LiveTable, Occupant
+from reconciler.core.table import Definition, LiveTable, OtherObject
 from reconciler.core.types import Field, walk
 from reconciler.definition.columns import number
 from reconciler.hive import schema
@@ -33,20 +33,20 @@ def provider(entry: Any) -> str | None:
     return None if name == "hive" else name
 
 
-def occupant(entry: Any) -> Occupant | None:
+def occupant(entry: Any) -> OtherObject | None:
     """What the entry is, if not a folder of files that all count."""
     name, parameters = (entry.dbName, entry.tableName), entry.parameters or {}
     if "VIEW" in (entry.tableType or ""):
-        return Occupant(name, "a view")
+        return OtherObject(name, "a view")
     if parameters.get("table_type", "").lower() == "iceberg":
-        return Occupant.of_format(name, "iceberg")
+        return OtherObject.of_format(name, "iceberg")
     using = provider(entry)
     if other := parameters.get("storage_handler") or (using not in _PROVIDERS and using):
-        return Occupant(name, f"a table kept by {other}")
+        return OtherObject(name, f"a table kept by {other}")
     input_format = (entry.sd and entry.sd.inputFormat) or ""
     if any(word in input_format.lower() for word in ("hoodie", "symlink")):
-        return Occupant(name, f"a table read through {input_format}")
-    return None if stored_location(entry) else Occupant(name, "a table with no location")
+        return OtherObject(name, f"a table read through {input_format}")
+    return None if stored_location(entry) else OtherObject(name, "a table with no location")
 
 
 def serde_parameters(entry: Any) -> dict[str, str]:
@@ -123,7 +123,7 @@ def all_fields(entry: Any) -> list[schema.Json]:
     return spark_fields(entry) or list(map(schema.write_field, listed_columns(entry)))
 
 
-def observe(name: TableName, entry: Any) -> LiveTable | Occupant:
+def observe(name: TableName, entry: Any) -> LiveTable | OtherObject:
     if other := occupant(entry):
         return other
     parameters: dict[str, str] = entry.parameters or {}

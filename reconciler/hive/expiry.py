@@ -19,7 +19,7 @@ from reconciler.hive.rules.expiry import expired
 from reconciler.hive.rules.questions import File, Partition
 from reconciler.hive.runs import Run, new_run
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.remote.retries import Transient
 from reconciler.runtime.job import Job
 from reconciler.storage.deletion import remove_empty_folders
@@ -28,8 +28,8 @@ from reconciler.storage.filesystem import Storage
 _ATTEMPTS = 3
 
 
-def expire(metastore: Metastore, storage: Storage, step: ExpireRows, situation: Situation, job: Job) -> Done:
-    live, doomed, written_to = situation.live, expired(step, situation), []
+def expire(metastore: Metastore, storage: Storage, step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:
+    live, doomed, written_to = rule_context.live, expired(step, rule_context), []
     with (
         job.progress(f"{show_table(live.name)}: expiring", step.files, "files") as advance,
         new_run(metastore, storage, live, job) as run,

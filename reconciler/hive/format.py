@@ -18,7 +18,7 @@ from reconciler.hive.rules.questions import FENCE_NAME, TableTraits, Traits
 from reconciler.hive.tasks import SUPPORTED
 from reconciler.maintenance.finishing import FinishCompaction
 from reconciler.maintenance.retention import gc_disabled
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.tasks import task_of
 from reconciler.table_format import Format
 
@@ -65,13 +65,13 @@ class HiveFormat(Format):
     def assume(self, answers: Answers[LiveTable | None]) -> None:
         answers.to(TableTraits).by(lambda *_: Traits())
 
-    def guard(self, rule: Callable[[], Findings], situation: Situation) -> Findings:
+    def guard(self, rule: Callable[[], Findings], rule_context: RuleContext) -> Findings:
         """Whatever the step, what an earlier run left open is finished before it."""
-        findings = Findings() if FinishCompaction() in situation.pending else finishing.review(situation)
+        findings = Findings() if FinishCompaction() in rule_context.pending else finishing.review(rule_context)
         found = rule()
         # With no snapshots to keep them, a Hive table's files go as soon as they are replaced or expired.
         deleting = [step for step in found.steps if isinstance(step, MaintenanceStep) and self.deletes(step)]
-        if deleting and not situation.live.gc_enabled:
+        if deleting and not rule_context.live.gc_enabled:
             return findings.add(gc_disabled(task_of(deleting[0]).key))
         return findings.extend(found)
 

@@ -16,7 +16,7 @@ from reconciler.maintenance.compaction.task import Compaction
 from reconciler.maintenance.finishing import FinishCompaction, Finishing
 from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.rows.task import RowExpiry
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Job
 from reconciler.table_format import Support, SupportedTasks
 
@@ -27,29 +27,29 @@ SUPPORTED: "SupportedTasks[Context]" = SupportedTasks()
 ANSWERS: "Answers[Context]" = Answers()
 
 
-def _finish(context: "Context", step: FinishCompaction, situation: Situation, job: Job) -> Done:
+def _finish(context: "Context", step: FinishCompaction, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.hive.finishing import Finisher
     from reconciler.hive.staged.expiring import bring_back
     from reconciler.hive.staged.finishing import bring_home
 
-    metastore, storage, live = context.metastore, context.storage, situation.live
-    expiries = open_expiries(situation)
+    metastore, storage, live = context.metastore, context.storage, rule_context.live
+    expiries = open_expiries(rule_context)
     messages = Finisher(metastore, storage, live, job, {each.home for each in expiries.dropped}).finish_runs()
-    messages += [bring_home(metastore, storage, live, job)] if is_staged(situation) else []
+    messages += [bring_home(metastore, storage, live, job)] if is_staged(rule_context) else []
     messages += [bring_back(metastore, storage, live.name, each) for each in expiries.hidden]
     return Done("; ".join(messages) or "deleted the working files of a stopped run")
 
 
-def _require_finished(situation: Situation) -> None:
-    if any(each.is_away for each in situation.facts[Partitions()]):
+def _require_finished(rule_context: RuleContext) -> None:
+    if any(each.is_away for each in rule_context.facts[Partitions()]):
         raise Conflict("the step was worked out while an earlier release's compaction was unfinished")
 
 
-def _expire_rows(context: "Context", step: ExpireRows, situation: Situation, job: Job) -> Done:
+def _expire_rows(context: "Context", step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.hive.expiry import expire
 
-    _require_finished(situation)
-    return expire(context.metastore, context.storage, step, situation, job)
+    _require_finished(rule_context)
+    return expire(context.metastore, context.storage, step, rule_context, job)
 
 
 @ANSWERS.to(Footers).by
@@ -63,11 +63,11 @@ def _read_footers(context: "Context", question: Footers) -> dict[tuple[str, File
     return {each: context.footers[each] for each in question.files}
 
 
-def _compact(context: "Context", step: Compact, situation: Situation, job: Job) -> Done:
+def _compact(context: "Context", step: Compact, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.hive.compaction.run import compact
 
-    _require_finished(situation)
-    return compact(context.metastore, context.storage, context.environment, step, situation, job)
+    _require_finished(rule_context)
+    return compact(context.metastore, context.storage, context.environment, step, rule_context, job)
 
 
 SUPPORTED.add(Support(Finishing(), _finish))

@@ -10,7 +10,7 @@ from reconciler.core.names import TableName
 from reconciler.core.plan import Done
 from reconciler.core.project import Environment
 from reconciler.core.step import MaintenanceStep
-from reconciler.core.table import LiveTable, Occupant
+from reconciler.core.table import LiveTable, OtherObject
 from reconciler.definition.change import Change
 from reconciler.definition.steps.table import DropTable
 from reconciler.iceberg import creation, drop
@@ -19,7 +19,7 @@ from reconciler.iceberg.context import Context
 from reconciler.iceberg.definition import alter_table
 from reconciler.iceberg.observe import observe
 from reconciler.iceberg.tasks import SUPPORTED
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Job
 
 
@@ -44,7 +44,7 @@ class IcebergBackend:
     def unfinished(self) -> list[TableName]:
         return []  # a rewrite is one atomic commit
 
-    def observe(self, name: TableName) -> LiveTable | Occupant | None:
+    def observe(self, name: TableName) -> LiveTable | OtherObject | None:
         table = self.catalog.load(name)
         return self.catalog.occupant(name) if table is None else observe(name, table)
 
@@ -75,8 +75,8 @@ class IcebergBackend:
     def drop(self, name: TableName, live: LiveTable | None, step: DropTable, job: Job) -> Done:
         return drop.drop_table(self.catalog, name, live.handle if live else None, step, job)
 
-    def maintain(self, step: MaintenanceStep, situation: Situation, job: Job) -> Done:
-        return SUPPORTED.run(self._context(situation.live.name, situation.live), step, situation, job)
+    def maintain(self, step: MaintenanceStep, rule_context: RuleContext, job: Job) -> Done:
+        return SUPPORTED.run(self._context(rule_context.live.name, rule_context.live), step, rule_context, job)
 
     def close(self) -> None:
         self.catalog.close()

@@ -19,7 +19,7 @@ from pyiceberg.table.update import (
 from reconciler.catalogs.catalog import Catalog
 from reconciler.catalogs.table_io import same_table
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
-from reconciler.core.history import Stamp, history_property, read_history
+from reconciler.core.history import RunStamp, history_property, read_history
 from reconciler.core.record import require_same_policy
 from reconciler.iceberg.origin import catalog_property
 
@@ -49,7 +49,7 @@ def reload(catalog: Catalog, table: Table) -> Table:
 
 
 def commit(
-    catalog: Catalog, table: Table, build: Callable[[Table], Attempt], stamp: Stamp, steps: Sequence[str]
+    catalog: Catalog, table: Table, build: Callable[[Table], Attempt], stamp: RunStamp, steps: Sequence[str]
 ) -> Table:
     """Commit what `build` makes of the table, with `steps` added to its history, and return the table afterwards.
 
@@ -93,7 +93,7 @@ def commit(
         raise
 
 
-def _send(catalog: Catalog, table: Table, attempt: Attempt, stamp: Stamp, steps: Sequence[str], mark: str) -> Table:
+def _send(catalog: Catalog, table: Table, attempt: Attempt, stamp: RunStamp, steps: Sequence[str], mark: str) -> Table:
     history = history_property(
         table.properties,
         stamp,

@@ -9,7 +9,7 @@ from reconciler.catalogs.catalog import Catalog
 from reconciler.catalogs.pointer import folder_name
 from reconciler.core import locations
 from reconciler.core.errors import ReconcileError
-from reconciler.core.history import Stamp, history_property
+from reconciler.core.history import RunStamp, history_property
 from reconciler.core.names import TableName
 from reconciler.definition.change import Change
 from reconciler.iceberg.convert import write_order, write_properties, write_schema, write_spec
@@ -20,13 +20,13 @@ from reconciler.storage.filesystem import Storage
 _TURNS: dict[str, threading.Lock] = {}
 
 
-def create_table(catalog: Catalog, change: Change, stamp: Stamp) -> None:
+def create_table(catalog: Catalog, change: Change, stamp: RunStamp) -> None:
     # Names such as `a b` and `a_b` get one default folder, so they take turns, and the second finds it taken.
     with _TURNS.setdefault(re.sub(r"[\W_]", "", "".join(change.result.name)).casefold(), threading.Lock()):
         _create(catalog, change, stamp)
 
 
-def _create(catalog: Catalog, change: Change, stamp: Stamp) -> None:
+def _create(catalog: Catalog, change: Change, stamp: RunStamp) -> None:
     name, definition = change.result.name, change.result.definition
     catalog.ensure_namespace(name[:-1])
     location = definition.location

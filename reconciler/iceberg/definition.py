@@ -13,7 +13,7 @@ from reconciler.catalogs.catalog import Catalog
 from reconciler.catalogs.table_io import same_table
 from reconciler.core import drop_trace
 from reconciler.core.errors import Conflict, ReconcileError
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 from reconciler.core.properties import NAME_MAPPING
 from reconciler.core.record import compact_json, record_keys
 from reconciler.core.table import LiveTable
@@ -24,7 +24,7 @@ from reconciler.iceberg.convert import write_order, write_properties, write_sche
 from reconciler.iceberg.observe import observe
 
 
-def alter_table(catalog: Catalog, live: LiveTable, change: Change, stamp: Stamp) -> None:
+def alter_table(catalog: Catalog, live: LiveTable, change: Change, stamp: RunStamp) -> None:
     table: Table = live.handle
     name = change.result.name
     if name != live.name:

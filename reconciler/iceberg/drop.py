@@ -31,7 +31,7 @@ _ROUND_OF = {Kind.DATA: _LEAVES, Kind.DELETES: _LEAVES, Kind.STATISTICS: _LEAVES
 
 
 @dataclass(frozen=True, slots=True)
-class Remains:
+class PendingDrop:
     """A table that is being dropped, whether or not the catalog still has its entry."""
 
     storage: Storage
@@ -51,20 +51,20 @@ def earlier_drop(catalog: Catalog, name: TableName) -> DropTrace:
     return drop_trace.read_trace(catalog.namespace_properties(name[:-1]), name[-1], "iceberg")
 
 
-def remains(catalog: Catalog, name: TableName, table: Table | None) -> Remains:
+def remains(catalog: Catalog, name: TableName, table: Table | None) -> PendingDrop:
     if table is not None:
-        return Remains(catalog.storage(table), table.location(), table.metadata_location, table.metadata)
+        return PendingDrop(catalog.storage(table), table.location(), table.metadata_location, table.metadata)
     intent = earlier_drop(catalog, name).unfinished
     if intent is None or intent.metadata_location is None:
         raise Conflict("another apply has finished dropping the table")
     storage = catalog.storage()
     if not catalog.can_look_into(intent.location):
-        return Remains(storage, intent.location, intent.metadata_location, None, out_of_reach=True)
+        return PendingDrop(storage, intent.location, intent.metadata_location, None, out_of_reach=True)
     try:
         metadata = read_metadata(storage, intent.metadata_location)
     except FileNotFoundError:
         metadata = None
-    return Remains(storage, intent.location, intent.metadata_location, metadata)
+    return PendingDrop(storage, intent.location, intent.metadata_location, metadata)
 
 
 def find_foreign_metadata(
@@ -94,7 +94,7 @@ class _DropList:
         return sum(map(len, self.rounds))
 
 
-def _list_files(table: Remains) -> _DropList:
+def _list_files(table: PendingDrop) -> _DropList:
     doomed = _DropList()
     if table.metadata is None:
         return doomed

@@ -17,7 +17,7 @@ from reconciler.iceberg.origin import ORIGIN
 from reconciler.iceberg.reach import reach
 from reconciler.ownership.questions import FileUse, ForeignFile
 from reconciler.storage.filesystem import Storage, StoredFile
-from reconciler.storage.spellings import Spellings
+from reconciler.storage.paths import PathNormalizer
 from reconciler.storage.store import DRAFT_NAME
 
 COMMIT_SECONDS = 2.0
@@ -50,7 +50,7 @@ def find_foreign_metadata(
 
 def files_in_use(storage: Storage, metadata_files: tuple[str, ...]) -> FileUse:
     """A manifest that is missing is passed over, because no catalog can read the files that it named."""
-    path, users = Spellings(storage).path, {}
+    path, users = PathNormalizer(storage).path, {}
     for location in metadata_files:
         user = f"{location}, a metadata file that another catalog may point at"
         users[path(location)] = user
@@ -67,10 +67,10 @@ class _History:
     metadata: TableMetadata
     current: str
     explained: set[str] = field(default_factory=set)
-    """The files that some newer file logs, as `Spellings.path` spells them."""
+    """The files that some newer file logs, as `PathNormalizer.path` spells them."""
 
     def __post_init__(self) -> None:
-        self._path = Spellings(self.storage).path
+        self._path = PathNormalizer(self.storage).path
         self._by_path = {self._path(file.location): file for file in self.listed}
         self._snapshots = {snapshot.snapshot_id for snapshot in self.metadata.snapshots}
 

@@ -12,7 +12,7 @@ from reconciler.core.types import Primitive
 from reconciler.definition.steps import columns, layout, table
 from reconciler.iceberg import sql
 from reconciler.iceberg.tasks import SUPPORTED
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.ownership.guard import may_commit
 from reconciler.table_format import Format
 
@@ -60,9 +60,9 @@ class IcebergFormat(Format):
         backend.catalog.declared_tables = [each.name for each in project.declarations if each.format == self.name]
         return backend
 
-    def guard(self, rule: Callable[[], Findings], situation: Situation) -> Findings:
+    def guard(self, rule: Callable[[], Findings], rule_context: RuleContext) -> Findings:
         findings = rule()
-        blocks = may_commit(situation.live, situation.policy, situation.facts) if findings.steps else []
+        blocks = may_commit(rule_context.live, rule_context.policy, rule_context.facts) if findings.steps else []
         return Findings(blocked=blocks) if blocks else findings
 
     def type_sql(self, type_: Primitive) -> str:

@@ -11,7 +11,7 @@ from pyiceberg.table.update import AssertRefSnapshotId, SetPropertiesUpdate, Set
 
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 from reconciler.core.properties import in_parts
 from reconciler.core.record import HOLD, same_policy
 from reconciler.iceberg.commit import Attempt, commit
@@ -22,7 +22,7 @@ class PolicyChanged(UnknownOutcome):
 
 
 def roll_back_if_policy_changed(
-    catalog: Catalog, planned: Table, committed: Table, ours: Collection[int], stamp: Stamp
+    catalog: Catalog, planned: Table, committed: Table, ours: Collection[int], stamp: RunStamp
 ) -> None:
     """Undo a row expiry, whose snapshot is one of `ours`, if the table's policy changed before it landed."""
     snapshot = next((each for each in committed.snapshots() if each.snapshot_id in ours), None)
@@ -49,7 +49,7 @@ def roll_back_if_policy_changed(
     raise PolicyChanged(f"{what}, so that commit was rolled back and its rows are kept. Apply again")
 
 
-def hold_if_policy_changed(catalog: Catalog, planned: Table, now: Table, stamp: Stamp) -> None:
+def hold_if_policy_changed(catalog: Catalog, planned: Table, now: Table, stamp: RunStamp) -> None:
     """Keep the files of snapshots that were just expired, if the table's policy has changed since `planned`."""
     if not same_policy(planned.properties, now.properties):
         reason = "another apply changed the table's policy just as snapshots were being expired"
@@ -57,7 +57,7 @@ def hold_if_policy_changed(catalog: Catalog, planned: Table, now: Table, stamp: 
 
 
 def hold_files(
-    catalog: Catalog, table: Table, stamp: Stamp, reason: str, metadata_location: str | None = None
+    catalog: Catalog, table: Table, stamp: RunStamp, reason: str, metadata_location: str | None = None
 ) -> UnknownOutcome:
     """Stop later runs from deleting the table's files too, and return the error that ends this run's work on it.
 

@@ -18,7 +18,7 @@ from reconciler.catalogs.metadata_file import next_timestamp
 from reconciler.catalogs.uploads import require_stored
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.core.files import Content, DataFile, Inventory, NewFile
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 from reconciler.core.properties import metadata_folder, wap_enabled
 from reconciler.core.record import require_same_policy
 from reconciler.iceberg.commit import Attempt, commit, reload
@@ -51,7 +51,7 @@ class Rewrite:
     attempt, with the table that the attempt builds on."""
 
 
-def commit_rewrite(catalog: Catalog, table: Table, rewrite: Rewrite, stamp: Stamp, steps: Sequence[str]) -> Table:
+def commit_rewrite(catalog: Catalog, table: Table, rewrite: Rewrite, stamp: RunStamp, steps: Sequence[str]) -> Table:
     """`Conflict` if the rewrite no longer holds. The caller deletes `added` after any error but `UnknownOutcome`."""
     producer = _Producer(catalog, table, rewrite)
     require_stored(catalog.storage(table), {new.path: new.size for new in rewrite.added})

@@ -27,7 +27,7 @@ from reconciler.maintenance.compaction.selection import Selection, select
 from reconciler.maintenance.compaction.spark_call import rewrite_call
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.compaction.wording import put_off
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Budget, Job
 from reconciler.spark.rewrite import require_same_table, rewrite_data_files
 
@@ -35,9 +35,9 @@ _ROUNDS = 3
 """Spark packs files by their size before the rewrite, so its first output may itself be small."""
 
 
-def run(catalog: Catalog, environment: Environment, step: Compact, situation: Situation, job: Job) -> Done:
-    live, table = situation.live, situation.live.handle
-    first = inventory = situation.facts[LiveFiles()]
+def run(catalog: Catalog, environment: Environment, step: Compact, rule_context: RuleContext, job: Job) -> Done:
+    live, table = rule_context.live, rule_context.live.handle
+    first = inventory = rule_context.facts[LiveFiles()]
     request, work = step, select(step, live, first)
     planned = {file.path for file in work.files}
     limited, gone, checked = False, set[str](), set[str]()

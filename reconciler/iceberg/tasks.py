@@ -10,10 +10,10 @@ from reconciler.core.plan import Done
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.compaction.task import Compaction
 from reconciler.maintenance.orphans import OrphanRemoval, Orphans, OrphansBefore, RemoveOrphans
-from reconciler.maintenance.rows.rule import Census, ExpiredRows
+from reconciler.maintenance.rows.rule import ExpiredRowCount, ExpiredRows
 from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.rows.task import RowExpiry
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.snapshots.rule import CurrentSpecs, Freed, FreedBy, SpecsReplacedBefore, SpecTraces
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
 from reconciler.maintenance.snapshots.task import SnapshotExpiry
@@ -29,26 +29,26 @@ ANSWERS: "Answers[Context]" = Answers()
 
 
 @ANSWERS.to(ExpiredRows).by
-def _count_expired_rows(context: "Context", question: ExpiredRows) -> Census:
-    from reconciler.iceberg.retention.census import take_census
+def _count_expired_rows(context: "Context", question: ExpiredRows) -> ExpiredRowCount:
+    from reconciler.iceberg.retention.row_count import count_expired_rows
 
-    return take_census(context.storage, context.table, question.cutoff)
+    return count_expired_rows(context.storage, context.table, question.cutoff)
 
 
-def _expire_rows(context: "Context", step: ExpireRows, situation: Situation, job: Job) -> Done:
+def _expire_rows(context: "Context", step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.iceberg.retention import rows
 
-    return rows.run(context.catalog, step, situation, job)
+    return rows.run(context.catalog, step, rule_context, job)
 
 
-def _compact(context: "Context", step: Compact, situation: Situation, job: Job) -> Done:
+def _compact(context: "Context", step: Compact, rule_context: RuleContext, job: Job) -> Done:
     if step.engine == "spark":
         from reconciler.iceberg import spark_rewrite
 
-        return spark_rewrite.run(context.catalog, context.environment, step, situation, job)
+        return spark_rewrite.run(context.catalog, context.environment, step, rule_context, job)
     from reconciler.iceberg.rewrite import compact
 
-    return compact.run(context.catalog, step, situation, job)
+    return compact.run(context.catalog, step, rule_context, job)
 
 
 @ANSWERS.to(SnapshotTimeline).by
@@ -79,10 +79,10 @@ def _freed_by(context: "Context", question: FreedBy) -> Freed:
     return snapshots.freed_by(context.storage, context.table.metadata, question.snapshots)
 
 
-def _expire_snapshots(context: "Context", step: ExpireSnapshots, situation: Situation, job: Job) -> Done:
+def _expire_snapshots(context: "Context", step: ExpireSnapshots, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.iceberg.retention import snapshots
 
-    return snapshots.run(context.catalog, step, situation, job)
+    return snapshots.run(context.catalog, step, rule_context, job)
 
 
 @ANSWERS.to(OrphansBefore).by
@@ -92,10 +92,10 @@ def _find_orphans(context: "Context", question: OrphansBefore) -> Orphans:
     return orphans.find(context.catalog, context.table, question)
 
 
-def _remove_orphans(context: "Context", step: RemoveOrphans, situation: Situation, job: Job) -> Done:
+def _remove_orphans(context: "Context", step: RemoveOrphans, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.iceberg.retention import orphans
 
-    return orphans.run(context.catalog, step, situation, job)
+    return orphans.run(context.catalog, step, rule_context, job)
 
 
 SUPPORTED.add(Support(RowExpiry(), _expire_rows))

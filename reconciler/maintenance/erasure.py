@@ -8,7 +8,7 @@ from reconciler.core.properties import number_property
 from reconciler.core.time_format import EPOCH
 from reconciler.core.units import count, show_duration, some
 from reconciler.maintenance.markers import MARKER_LIFETIME
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.timeline import (
     FOR_EVER,
     MAIN,
@@ -20,26 +20,26 @@ from reconciler.maintenance.timeline import (
 )
 
 
-def when_erased(situation: Situation, rewritten: bool) -> str:
+def when_erased(rule_context: RuleContext, rewritten: bool) -> str:
     """`rewritten` says that the step itself takes the files out of the current snapshot."""
     if rewritten:
-        return _after_rewrite(situation)
-    stay = f"the values stay in the data files until those are rewritten, as by `{compact_all(situation)}`"
-    return f"{stay}; then {_after_rewrite(situation)}"
+        return _after_rewrite(rule_context)
+    stay = f"the values stay in the data files until those are rewritten, as by `{compact_all(rule_context)}`"
+    return f"{stay}; then {_after_rewrite(rule_context)}"
 
 
-def compact_all(situation: Situation) -> str:
-    return compact_command(situation.live.name, "--all")
+def compact_all(rule_context: RuleContext) -> str:
+    return compact_command(rule_context.live.name, "--all")
 
 
-def _after_rewrite(situation: Situation) -> str:
-    live, policy = situation.live, situation.policy
+def _after_rewrite(rule_context: RuleContext) -> str:
+    live, policy = rule_context.live, rule_context.policy
     if not live.gc_enabled:
         return "gc.enabled=false holds the bytes for ever"
     if policy.snapshots is None:
         return "old snapshots hold the bytes for ever, unless you set retention.snapshots"
 
-    timeline, properties = situation.facts[SnapshotTimeline()], live.definition.properties
+    timeline, properties = rule_context.facts[SnapshotTimeline()], live.definition.properties
     main = timeline.main or Ref(MAIN, 0)
     age = min(main.max_snapshot_age or millis(policy.snapshots), FOR_EVER)
     sentence = f"old snapshots hold the bytes for {show_duration(timedelta(milliseconds=age))}"
@@ -50,9 +50,9 @@ def _after_rewrite(situation: Situation) -> str:
     default_age = number_property(properties, MAX_REF_AGE_PROPERTY)
     holders = [_hold(ref, timeline, default_age) for ref in timeline.refs if ref.name != MAIN]
     if live.has_row_lineage:
-        streams = timeline.streams(millis(situation.now))
+        streams = timeline.streams(millis(rule_context.now))
         holders += dict.fromkeys(f"{each} until it commits again, or {each.day(MARKER_LIFETIME)}" for each in streams)
-    holders += [each.name for each in timeline.waiting(millis(situation.now)) if not each.name.startswith("branch")]
+    holders += [each.name for each in timeline.waiting(millis(rule_context.now)) if not each.name.startswith("branch")]
     return f"{sentence}, except those held by {some(holders)}" if holders else sentence
 
 

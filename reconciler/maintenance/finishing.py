@@ -9,7 +9,7 @@ from reconciler.core.policy import Policy
 from reconciler.core.step import MaintenanceStep, Step
 from reconciler.core.table import LiveTable
 from reconciler.core.units import some
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.task import FileAndRecord, Task
 from reconciler.stored.keys import stored_keys
 
@@ -52,7 +52,7 @@ class Finishing(Task[FinishCompaction]):
     def request(self, live: LiveTable, policy: Policy, now: datetime) -> FinishCompaction | None:
         return FinishCompaction() if live.unfinished else None
 
-    def review(self, step: FinishCompaction, situation: Situation) -> Findings:
+    def review(self, step: FinishCompaction, rule_context: RuleContext) -> Findings:
         """Find nothing. A format that can leave work open looks for it before any step, in `Format.guard`."""
         return Findings()
 

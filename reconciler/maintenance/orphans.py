@@ -27,7 +27,7 @@ from reconciler.maintenance.retention import (
     show_time,
     unreadable_metadata,
 )
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.task import FileAndRecord, Task
 from reconciler.ownership.guard import Verdict, may_delete_orphans
 from reconciler.parsing.sections import NEEDS_FILE_LISTS, optional
@@ -112,8 +112,8 @@ class OrphanRemoval(Task[RemoveOrphans]):
         keep = policy.orphan_files
         return None if keep is None else RemoveOrphans(keep=keep, cutoff=now - keep)
 
-    def review(self, step: RemoveOrphans, situation: Situation) -> Findings:
-        return _review(step, situation)
+    def review(self, step: RemoveOrphans, rule_context: RuleContext) -> Findings:
+        return _review(step, rule_context)
 
     def held_back(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
         return replace(policy, orphan_files=None) if disables_gc(declared, live) else policy
@@ -137,19 +137,19 @@ class OrphanRemoval(Task[RemoveOrphans]):
         return [call(target.catalog, "remove_orphan_files", target.plan.name, each) for each in arguments]
 
 
-def _review(step: RemoveOrphans, situation: Situation) -> Findings:
-    cutoff = min(step.cutoff, situation.now - step.keep)
-    step = replace(step, cutoff=cutoff, location=situation.live.definition.location or "")
-    found = situation.facts[OrphansBefore(step.cutoff, step.keep)]
-    if blocks := _blocks(found, situation):
+def _review(step: RemoveOrphans, rule_context: RuleContext) -> Findings:
+    cutoff = min(step.cutoff, rule_context.now - step.keep)
+    step = replace(step, cutoff=cutoff, location=rule_context.live.definition.location or "")
+    found = rule_context.facts[OrphansBefore(step.cutoff, step.keep)]
+    if blocks := _blocks(found, rule_context):
         return Findings().add(*blocks)
     findings = Findings()
     for reason, files in found.spared.items():
         findings.add(Hazard(Code.FILES_SPARED, f"{count(files, 'unreferenced file')} will stay: {reason}"))
-    will_roll = _log_will_roll(found, situation)
+    will_roll = _log_will_roll(found, rule_context)
     if not (found.sizes or will_roll):
         return findings
-    verdict = ownership_verdict(step, situation)
+    verdict = ownership_verdict(step, rule_context)
     sizes = {location: size for location, size in found.sizes.items() if not verdict.user_of(location)}
     if findings.extend(verdict.findings).blocked or not (sizes or will_roll):
         return findings
@@ -158,21 +158,21 @@ def _review(step: RemoveOrphans, situation: Situation) -> Findings:
     return findings.add(replace(step, files=len(sizes), size=sum(sizes.values()), examples=examples))
 
 
-def ownership_verdict(step: RemoveOrphans, situation: Situation) -> Verdict:
-    found = situation.facts[OrphansBefore(step.cutoff, step.keep)]
-    return may_delete_orphans(situation.live, found.sizes, situation.policy, situation.facts)
+def ownership_verdict(step: RemoveOrphans, rule_context: RuleContext) -> Verdict:
+    found = rule_context.facts[OrphansBefore(step.cutoff, step.keep)]
+    return may_delete_orphans(rule_context.live, found.sizes, rule_context.policy, rule_context.facts)
 
 
-def _log_will_roll(found: Orphans, situation: Situation) -> bool:
-    if not (situation.pending and found.oldest_logged_is_old and situation.live.gc_enabled):
+def _log_will_roll(found: Orphans, rule_context: RuleContext) -> bool:
+    if not (rule_context.pending and found.oldest_logged_is_old and rule_context.live.gc_enabled):
         return False
-    commits = 1 + _COMMITS_PER_STEP * sum(isinstance(step, MaintenanceStep) for step in situation.pending)
-    longest = number_property(situation.live.definition.properties, _LOG_LENGTH_PROPERTY)
+    commits = 1 + _COMMITS_PER_STEP * sum(isinstance(step, MaintenanceStep) for step in rule_context.pending)
+    longest = number_property(rule_context.live.definition.properties, _LOG_LENGTH_PROPERTY)
     return found.log_length + commits > (100 if longest is None else max(longest, 1))
 
 
-def _blocks(found: Orphans, situation: Situation) -> list[Block]:
-    live = situation.live
+def _blocks(found: Orphans, rule_context: RuleContext) -> list[Block]:
+    live = rule_context.live
     if found.unreadable:
         return [unreadable_metadata(found.unreadable)]
     if found.misspelled:

@@ -12,7 +12,7 @@ from reconciler.core.policy import Policy
 from reconciler.core.statements import Inexpressible, Statements, Target
 from reconciler.core.step import MaintenanceStep
 from reconciler.core.table import DeclaredTable, LiveTable
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.parsing.task_settings import TaskSettings
 
 StepType = TypeVar("StepType", bound=MaintenanceStep)
@@ -47,7 +47,7 @@ class Task(ABC, Generic[StepType]):
         """Return the step that the policy asks for, with its cutoff and no estimates, or None if the task is off."""
 
     @abstractmethod
-    def review(self, step: StepType, situation: Situation) -> Findings:
+    def review(self, step: StepType, rule_context: RuleContext) -> Findings:
         """The task's rule. Return the step with its estimates if there is work for it, or why it cannot run."""
 
     @abstractmethod

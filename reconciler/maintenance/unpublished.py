@@ -9,21 +9,21 @@ from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.properties import wap_enabled
 from reconciler.core.units import show_duration, some
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.timeline import MAIN, PUBLISHING_TIME, SnapshotTimeline, millis
 
 
 def protect_unpublished(
-    findings: Findings, situation: Situation, *, is_routine: bool = False, keeps_rows: bool = False
+    findings: Findings, rule_context: RuleContext, *, is_routine: bool = False, keeps_rows: bool = False
 ) -> Findings:
     """Put off the step in `findings`, which commits to main, while work awaits publishing, or say what it strands.
 
     A routine step is put off with a hazard, and any other with a block. A step that keeps every row can take the
     branches that are level with main along.
     """
-    if not findings.steps or situation.live.snapshot_id is None:
+    if not findings.steps or rule_context.live.snapshot_id is None:
         return findings
-    step, timeline, now = findings.steps[0], situation.facts[SnapshotTimeline()], millis(situation.now)
+    step, timeline, now = findings.steps[0], rule_context.facts[SnapshotTimeline()], millis(rule_context.now)
     if waiting := [each.name for each in timeline.waiting(now) if each.holds_main]:
         message = (
             f"the step `{step.label}` is put off, because {some(waiting)} could no longer be published after another "
@@ -35,7 +35,7 @@ def protect_unpublished(
 
     stranded = [each.name for each in timeline.unpublished() if each.needs_main_unchanged]
     level = [f"branch {name}" for name in timeline.branches_at_main() if name != MAIN]
-    if level and keeps_rows and wap_enabled(situation.live.definition.properties):
+    if level and keeps_rows and wap_enabled(rule_context.live.definition.properties):
         message = (
             f"compaction moves {some(level)} along with main, with the same rows, so that the next write to it can "
             "be published"

@@ -21,7 +21,7 @@ from reconciler.ownership.questions import Borrowing, FileUse, Neighbourhood, Un
 from reconciler.remote.retries import will_pass
 from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage
-from reconciler.storage.spellings import Spellings
+from reconciler.storage.paths import PathNormalizer
 
 T = TypeVar("T")
 _NAME_NODE = re.compile(r"^hdfs://[^/]*")
@@ -31,7 +31,7 @@ class NeighbourIndex:
     """Each question leaves out `live`, the table that it is about. Not safe to share among threads."""
 
     def __init__(self, sources: Sequence[Source], unreachable: Iterable[Unreadable]) -> None:
-        self._spellings = Spellings(Storage({}))
+        self._spellings = PathNormalizer(Storage({}))
         self._homes: FolderMap[Surveyed] = FolderMap()
         self._borrowed: FolderMap[Surveyed] = FolderMap()
         self._roots: FolderMap[str] = FolderMap()

@@ -15,7 +15,7 @@ from botocore.loaders import create_loader
 from reconciler.core.errors import ReconcileError
 from reconciler.core.secrets import one_line, remember_secret
 from reconciler.remote.properties import is_on
-from reconciler.remote.retries import Patience
+from reconciler.remote.retries import RetryPolicy
 
 AWS_ERRORS = (BotoCoreError, ClientError)
 CONNECTIONS = 64
@@ -43,7 +43,7 @@ class Aws:
 
     def __init__(self, service: str, settings: Mapping[str, str]) -> None:
         self._service, self._settings = service, settings
-        self._patience = Patience.of(settings, service)
+        self._retry_policy = RetryPolicy.of(settings, service)
         self._anonymous = is_on(settings, f"{service}.anonymous")
         self.endpoint = self.setting("endpoint")
         if self.endpoint and "://" not in self.endpoint:
@@ -97,8 +97,8 @@ class Aws:
 
     def client(self, attempts: int, **options: Any) -> Any:
         config = Config(
-            connect_timeout=self._patience.connect_timeout,
-            read_timeout=self._patience.timeout,
+            connect_timeout=self._retry_policy.connect_timeout,
+            read_timeout=self._retry_policy.timeout,
             retries={"mode": "standard", "total_max_attempts": attempts},
             max_pool_connections=CONNECTIONS,
             signature_version=UNSIGNED if self._anonymous else None,

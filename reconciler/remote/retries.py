@@ -49,7 +49,7 @@ def before_the_write() -> Iterator[None]:
 
 
 @dataclass(frozen=True, slots=True)
-class Patience:
+class RetryPolicy:
     timeout: float = 60.0
     """Seconds that a server may stay silent."""
     retries: int = 5
@@ -57,7 +57,7 @@ class Patience:
     connect_timeout: float = 10.0
 
     @classmethod
-    def of(cls, settings: Mapping[str, str], service: str = "") -> "Patience":
+    def of(cls, settings: Mapping[str, str], service: str = "") -> "RetryPolicy":
         """PyIceberg's properties for one `service`, such as `glue.max-retries`, come before the general ones."""
         usual = cls()
         timeout = number(settings, "request-timeout", usual.timeout, 0.001)

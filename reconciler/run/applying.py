@@ -25,7 +25,7 @@ from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.finishing import only_finishes
 from reconciler.maintenance.permitted import casts_doubt, permitted_policy
 from reconciler.maintenance.policy import policy_settings
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.tasks import task_of
 from reconciler.ownership.messages import newly_unchecked
 from reconciler.run.session import Session, explain
@@ -235,16 +235,16 @@ class _TableRun:
         _require_unchanged(differences(basis, outline(declaration, live, maintenance_only=True)))
 
         facts = Facts()
-        situation = Situation(
+        rule_context = RuleContext(
             live, self._permitted(reviewed, live, facts), facts, datetime.now(UTC), self.session.engines
         )
-        findings = self.settle(live, situation.facts, partial(self.format.plan_maintenance, reviewed, situation))
+        findings = self.settle(live, rule_context.facts, partial(self.format.plan_maintenance, reviewed, rule_context))
         self.result.blocked += [block for block in findings.blocked if block not in self.plan.blocked]
         self.in_doubt |= casts_doubt(findings.blocked)
         steps = [step for step in findings.steps if isinstance(step, MaintenanceStep)]
         if steps:
             _require_unchanged(newly_unchecked(self.plan.hazards, findings.hazards))
-        self.result.done += [self.backend.maintain(step, situation, self.job) for step in steps]
+        self.result.done += [self.backend.maintain(step, rule_context, self.job) for step in steps]
         if not steps and not findings.blocked:
             self.result.done.append(Done(f"{reviewed.label}: nothing left to do"))
 

@@ -17,7 +17,7 @@ from reconciler.core.formats import FormatName
 from reconciler.core.names import TableName, show_path, show_table
 from reconciler.core.plan import Plan, TablePlan
 from reconciler.core.project import Project
-from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable, Occupant
+from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable, OtherObject
 from reconciler.core.types import resolve
 from reconciler.definition.rule import as_created
 from reconciler.definition.steps.columns import DropColumn
@@ -185,11 +185,11 @@ class _Files:
     def list_tables(self) -> list[TableName]:
         return []
 
-    def observe(self, name: TableName) -> LiveTable | Occupant | None:
+    def observe(self, name: TableName) -> LiveTable | OtherObject | None:
         if (declared := self._tables.get(name)) is None:
             return None
         if declared.format != self._format:
-            return Occupant.of_format(name, declared.format)
+            return OtherObject.of_format(name, declared.format)
         created = as_created(FORMATS[declared.format].align(declared, None))
         return replace(created, has_rows=self._at_worst)
 

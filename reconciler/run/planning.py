@@ -24,7 +24,7 @@ from reconciler.definition.steps.table import RenameTable
 from reconciler.formats import FORMATS
 from reconciler.maintenance.finishing import FinishCompaction, only_finishes
 from reconciler.maintenance.permitted import casts_doubt, permitted_policy, stopped
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.tasks import TASKS
 from reconciler.run.checkout import Checkout, with_commit
 from reconciler.run.lookalikes import Lookalikes
@@ -88,9 +88,9 @@ def plan_step(session: Session, name: TableName, step: MaintenanceStep) -> Plan:
     declaration = declared or DeclaredTable(name, live.definition, live.format, foreign_definition=True)
     facts = Facts()
     policy, _ = session.settle(live.format, name, live, facts, partial(permitted_policy, declared, live, facts))
-    situation = Situation(live, policy, facts, datetime.now(UTC), session.engines)
+    rule_context = RuleContext(live, policy, facts, datetime.now(UTC), session.engines)
     findings = session.settle(
-        live.format, name, live, situation.facts, partial(FORMATS[live.format].plan_maintenance, step, situation)
+        live.format, name, live, rule_context.facts, partial(FORMATS[live.format].plan_maintenance, step, rule_context)
     )
     table = _table_plan(declaration, name, findings, outline(declaration, live, maintenance_only=True))
     environment = session.project.environment
@@ -206,7 +206,7 @@ class _Planner:
         if live is None:
             return Findings().add(*stopped(declaration, "the catalog has no such table"))
         policy, findings = self._settle(declaration, live, facts, partial(permitted_policy, declaration, live, facts))
-        self._maintain(declaration, live, self._situation(live, policy, facts), findings)
+        self._maintain(declaration, live, self._rule_context(live, policy, facts), findings)
         return findings
 
     def _out_of_date(self, declaration: Declaration, live: LiveTable | None, findings: Findings) -> list[Block]:
@@ -228,24 +228,26 @@ class _Planner:
             change, findings = None, Findings(blocked=blocks)
         if change is None:
             if live is not None and self.only is None:
-                self._maintain(declared, live, self._situation(live, Policy(), facts), findings)
+                self._maintain(declared, live, self._rule_context(live, Policy(), facts), findings)
             return findings, None
-        situation = replace(self._situation(change.result, declared.policy, facts), pending=change.steps)
-        hazards = partial(definition_hazards, declared, live, change, situation)
+        rule_context = replace(self._rule_context(change.result, declared.policy, facts), pending=change.steps)
+        hazards = partial(definition_hazards, declared, live, change, rule_context)
         findings.add(*self._settle(declared, live, facts, lambda: list(hazards())))
         if live is not None and self.only is None:
-            self._maintain(declared, live, situation, findings)
+            self._maintain(declared, live, rule_context, findings)
         findings.add(*inherited_deletions(declared, findings.steps))
         return findings, change.result.record if change.steps else None
 
-    def _maintain(self, declaration: Declaration, live: LiveTable, situation: Situation, findings: Findings) -> None:
+    def _maintain(
+        self, declaration: Declaration, live: LiveTable, rule_context: RuleContext, findings: Findings
+    ) -> None:
         format_ = FORMATS[live.format]
-        for request in filter(None, (task.request(live, situation.policy, self.now) for task in TASKS)):
+        for request in filter(None, (task.request(live, rule_context.policy, self.now) for task in TASKS)):
             if format_.deletes(request) and casts_doubt(findings.blocked):
                 continue
-            rule = partial(format_.plan_maintenance, request, replace(situation, pending=tuple(findings.steps)))
+            rule = partial(format_.plan_maintenance, request, replace(rule_context, pending=tuple(findings.steps)))
             try:
-                found = self.session.settle(live.format, live.name, live, situation.facts, rule)
+                found = self.session.settle(live.format, live.name, live, rule_context.facts, rule)
                 if self.checkout and found.steps and format_.deletes(request):
                     block = self.checkout.maintenance_block(declaration, live, request)
                     found = Findings().add(block) if block else found
@@ -253,8 +255,8 @@ class _Planner:
             except (ReconcileError, OSError) as error:
                 findings.add(Block(Code.MAINTENANCE_FAILED, f"cannot {request.label}: {explain(error)}"))
 
-    def _situation(self, live: LiveTable, policy: Policy, facts: Facts) -> Situation:
-        return Situation(live, policy, facts, self.now, self.session.engines)
+    def _rule_context(self, live: LiveTable, policy: Policy, facts: Facts) -> RuleContext:
+        return RuleContext(live, policy, facts, self.now, self.session.engines)
 
     def _settle(self, declaration: Declaration, live: LiveTable | None, facts: Facts, rule: Callable[[], T]) -> T:
         return self.session.settle(declaration.format, declaration.name, live, facts, rule)

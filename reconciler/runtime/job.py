@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal
 
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 
 Advance = Callable[[int], None]
 Unit = Literal["bytes", "files", "tables"]
@@ -54,7 +54,7 @@ class Budget:
 class Job:
     """What the writing methods of a backend share within one run."""
 
-    stamp: Stamp
+    stamp: RunStamp
     progress: Progress = no_progress
     budget: Budget = field(default_factory=Budget)
     cancelled: threading.Event = field(default_factory=threading.Event)

@@ -19,7 +19,7 @@ from reconciler.core.errors import ReconcileError
 from reconciler.core.secrets import one_line
 from reconciler.remote.aws import AWS_ERRORS, Aws, error_code, http_status, is_amazon
 from reconciler.remote.properties import is_on
-from reconciler.remote.retries import Patience, Transient
+from reconciler.remote.retries import RetryPolicy, Transient
 from reconciler.storage.store import CHANGED, Store, StoredFile
 
 _MOST_KEYS = 1000
@@ -93,14 +93,14 @@ class S3Store(Store):
     def __init__(self, bucket: str, settings: Mapping[str, str]) -> None:
         super().__init__()
         self._bucket = bucket
-        self._patience = Patience.of(settings, "s3")
+        self._retry_policy = RetryPolicy.of(settings, "s3")
         self._encryption = _encryption(settings)
         self._aws = Aws("s3", settings)
         self._keys: Any = None
         self._virtual = is_on(settings, "s3.force-virtual-addressing")
         self._proxy = self._aws.setting("proxy-uri")
         self._client = self._aws.client(
-            self._patience.retries + 1,
+            self._retry_policy.retries + 1,
             s3={"addressing_style": "virtual" if self._virtual else "auto"},
             proxies={"http": self._proxy, "https": self._proxy} if self._proxy else None,
             request_checksum_calculation="when_required",
@@ -131,9 +131,9 @@ class S3Store(Store):
             self._filesystem = fs.S3FileSystem(
                 **(identity | {"session_token": keys.token} if keys else {"anonymous": True}),
                 **self._place,
-                connect_timeout=self._patience.connect_timeout,
-                request_timeout=max(self._patience.timeout, 1.0),  # it counts whole seconds, and 0 is for ever
-                retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=self._patience.retries + 1),
+                connect_timeout=self._retry_policy.connect_timeout,
+                request_timeout=max(self._retry_policy.timeout, 1.0),  # it counts whole seconds, and 0 is for ever
+                retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=self._retry_policy.retries + 1),
                 force_virtual_addressing=self._virtual,
                 proxy_options=self._proxy,
                 allow_bucket_creation=False,
@@ -151,7 +151,7 @@ class S3Store(Store):
                 raise Transient(one_line(error)) from error
 
         with _failing_as_files_do(location):
-            return self._patience.retry(download)
+            return self._retry_policy.retry(download)
 
     def size(self, location: str) -> int | None:
         with _failing_as_files_do(location):
@@ -243,11 +243,11 @@ class S3Store(Store):
         failed: dict[str, str] = {}
         for start in range(0, len(keys), _MOST_KEYS):
             batch = keys[start : start + _MOST_KEYS]
-            for attempt in range(self._patience.retries + 1):
+            for attempt in range(self._retry_policy.retries + 1):
                 if attempt:
-                    self._patience.pause(attempt - 1)
+                    self._retry_policy.pause(attempt - 1)
                 errors = self._request_deletion(batch, etags)
-                final = attempt == self._patience.retries
+                final = attempt == self._retry_policy.retries
                 batch = [error["Key"] for error in errors if error.get("Code") in _PASSING and not final]
                 failed |= {
                     e["Key"]: e.get("Message") or e.get("Code", "failed") for e in errors if e["Key"] not in batch

@@ -12,7 +12,7 @@ import requests
 from reconciler.core import locations
 from reconciler.core.errors import ReconcileError
 from reconciler.core.secrets import one_line
-from reconciler.remote.retries import Patience
+from reconciler.remote.retries import RetryPolicy
 from reconciler.storage.store import Store, StoredFile
 
 _CHUNK = 1 << 20
@@ -29,7 +29,7 @@ class WebHdfsStore(Store):
         if not self._url.startswith(("http://", "https://")):
             raise ReconcileError(f"hdfs.web.{authority} has the form http://namenode:9870, not {self._url}")
         self._user = properties.get("hdfs.user") or os.environ.get("HADOOP_USER_NAME") or getpass.getuser()
-        self._session = _Session(Patience.of(properties))
+        self._session = _Session(RetryPolicy.of(properties))
 
     def filesystem(self) -> Any:
         from fsspec.implementations.webhdfs import WebHDFS  # type: ignore[import-untyped]
@@ -123,9 +123,9 @@ class WebHdfsStore(Store):
 
 
 class _Session(requests.Session):
-    def __init__(self, patience: Patience) -> None:
+    def __init__(self, retry_policy: RetryPolicy) -> None:
         super().__init__()
-        self._timeout = (patience.connect_timeout, patience.timeout)
+        self._timeout = (retry_policy.connect_timeout, retry_policy.timeout)
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         options["timeout"] = self._timeout

@@ -6,7 +6,7 @@ import pytest
 
 from reconciler.catalogs.metastore import Metastore, TTransport
 from reconciler.core.errors import ReconcileError
-from reconciler.remote.retries import Patience
+from reconciler.remote.retries import RetryPolicy
 from tests.catalogs.kinds import declaration
 from tests.services.process import HOST, reserve_port
 from tests.support.lakehouse import Lakehouse
@@ -73,8 +73,8 @@ def test_a_missing_extra_gives_the_command(tmp_path, monkeypatch, extra, library
 
 def test_a_services_own_limits_come_first():
     settings = {"request-timeout": "5", "s3.request-timeout": "7", "s3.connect-timeout": "30", "glue.max-retries": "1"}
-    assert Patience.of(settings, "s3") == Patience(timeout=7, connect_timeout=30)
-    assert Patience.of(settings, "glue") == Patience(timeout=5, connect_timeout=5, retries=1)
+    assert RetryPolicy.of(settings, "s3") == RetryPolicy(timeout=7, connect_timeout=30)
+    assert RetryPolicy.of(settings, "glue") == RetryPolicy(timeout=5, connect_timeout=5, retries=1)
 
 
 def test_a_missing_kerberos_ticket_is_named(monkeypatch):

@@ -4,7 +4,7 @@ import json
 from itertools import count
 from pathlib import Path
 
-from reconciler.core.history import KEPT, Stamp, history_property, read_history
+from reconciler.core.history import KEPT, RunStamp, history_property, read_history
 from reconciler.core.step import label_of
 from reconciler.maintenance.tasks import TASKS
 from reconciler.run.stamp import new_stamp
@@ -14,7 +14,7 @@ RUNS = count()
 
 
 def run(properties, *steps, time="2026-01-01T00:00:00"):
-    stamp = Stamp(f"run{next(RUNS)}", time)
+    stamp = RunStamp(f"run{next(RUNS)}", time)
     for step in steps:
         properties |= history_property(properties, stamp, [step], commit=f"{stamp.run} {step}")
     return stamp.run
@@ -74,7 +74,7 @@ def test_no_maintenance_step_counts_as_a_definition_change(tmp_path):
 
 
 def test_a_task_that_version_1_did_not_know_counts_as_maintenance():
-    stamp = Stamp("run", "2026-01-01T00:00:00", maintenance_labels=("rewrite manifests",))
+    stamp = RunStamp("run", "2026-01-01T00:00:00", maintenance_labels=("rewrite manifests",))
     properties = history_property({}, stamp, ["rewrite manifests 9 → 1"])
     assert list(properties) == ["reconcile.history.maintenance.0"]
     assert read_history(properties)[0].kind == "maintenance"

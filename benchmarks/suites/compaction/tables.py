@@ -14,7 +14,7 @@ from pyiceberg.transforms import DayTransform, IdentityTransform
 from benchmarks.suites.compaction import events
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.files import NewFile
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 from reconciler.core.project import Environment
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
@@ -79,7 +79,7 @@ class BuiltTable:
         empty, step = read_inventory(self.storage, table), len(self.files) // _COMMITS + 1
         for start in range(0, len(self.files), step):
             change = Rewrite(empty, (), self.files[start : start + step], "overwrite")
-            table = commit_rewrite(catalog, table, change, Stamp("build", "2024-01-01T00:00:00Z"), ())
+            table = commit_rewrite(catalog, table, change, RunStamp("build", "2024-01-01T00:00:00Z"), ())
         catalog.close()
 
     def _delete(self, judge, name):

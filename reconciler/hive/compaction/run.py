@@ -20,7 +20,7 @@ from reconciler.hive.rules.questions import Partition
 from reconciler.hive.runs import Run, new_run
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.compaction.wording import put_off
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Advance, Job
 from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage, StoredFile
@@ -29,9 +29,9 @@ _PARALLEL_JOBS = 4
 
 
 def compact(
-    metastore: Metastore, storage: Storage, environment: Environment, step: Compact, situation: Situation, job: Job
+    metastore: Metastore, storage: Storage, environment: Environment, step: Compact, rule_context: RuleContext, job: Job
 ) -> Done:
-    live, rewrites = situation.live, select(step, situation).rewrites
+    live, rewrites = rule_context.live, select(step, rule_context).rewrites
     if not (fitting := [each for each in rewrites if job.budget.fits(each.size)]):
         return _report(rewrites, {}, 0)
     with (

@@ -22,7 +22,7 @@ from reconciler.maintenance.compaction.sizing import (
 )
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 
 QUIET_TIME = timedelta(hours=1)
 """Declared compaction leaves a partition alone until nothing has been written to it for so long."""
@@ -51,13 +51,13 @@ class Work:
     hazards: list[Hazard] = field(default_factory=list)
 
 
-def review(step: Compact, situation: Situation) -> Findings:
-    step = replace(step, target_size=target_size(step.files, situation.live))
-    work = select(step, situation)
+def review(step: Compact, rule_context: RuleContext) -> Findings:
+    step = replace(step, target_size=target_size(step.files, rule_context.live))
+    work = select(step, rule_context)
     findings = Findings().add(*work.blocks, *work.hazards)
     if not work.rewrites:
         return findings
-    partitioned = bool(situation.live.definition.partition_by)
+    partitioned = bool(rule_context.live.definition.partition_by)
     estimated = replace(
         step,
         engine="spark",
@@ -76,19 +76,19 @@ def review(step: Compact, situation: Situation) -> Findings:
     return findings.add(estimated, Hazard(Code.QUERIES_MAY_FAIL, message))
 
 
-def select(step: Compact, situation: Situation) -> Work:
+def select(step: Compact, rule_context: RuleContext) -> Work:
     """A partition that a rewrite would damage is refused, and the others go ahead."""
-    live, facts = situation.live, situation.facts
-    refusal = table_damage(situation)
+    live, facts = rule_context.live, rule_context.facts
+    refusal = table_damage(rule_context)
     if refusal and step.on_demand:
         return Work(blocks=[_refused("the table", refusal, step)])
-    scope = _scope(step, situation)
+    scope = _scope(step, rule_context)
     if isinstance(scope, Block):
         return Work(blocks=[scope])
     listings = facts[Listings(tuple(each.location for each in scope))]
     if facts[OpenRuns()].exist:  # a fenced folder may hold rows twice, so it is looked at once its swap is closed
         scope = [each for each in scope if not listings[each.location].fence]
-    chosen = {each: _worth_rewriting(listings[each.location].files, step, situation) for each in scope}
+    chosen = {each: _worth_rewriting(listings[each.location].files, step, rule_context) for each in scope}
     if refusal and (any(chosen.values()) or any(each.subfolders for each in listings.values())):
         return Work(blocks=[_refused("the table", refusal, step)])
 
@@ -121,7 +121,7 @@ def select(step: Compact, situation: Situation) -> Work:
         if isinstance(shared, Block):
             return Work(blocks=[shared])
         rewrites = shared
-    guards = _table_guards(rewrites, situation) if rewrites else Findings()
+    guards = _table_guards(rewrites, rule_context) if rewrites else Findings()
     return Work(blocks=blocks + guards.blocked) if guards.blocked else Work(rewrites, blocks, guards.hazards)
 
 
@@ -130,15 +130,17 @@ def _refused(what: str, reason: str, step: Compact) -> Block:
     return Block(Code.REWRITE_WOULD_DAMAGE, f"{what} is not compacted: {reason}. Fix that, or {way_out}.")
 
 
-def _scope(step: Compact, situation: Situation) -> Sequence[Partition] | Block:
-    partitions: Sequence[Partition] = situation.facts[Partitions()]
-    gone = {each for other in situation.pending if isinstance(other, ExpireRows) for each in expired(other, situation)}
+def _scope(step: Compact, rule_context: RuleContext) -> Sequence[Partition] | Block:
+    partitions: Sequence[Partition] = rule_context.facts[Partitions()]
+    gone = {
+        each for other in rule_context.pending if isinstance(other, ExpireRows) for each in expired(other, rule_context)
+    }
     partitions = [each for each in partitions if each not in gone and not each.is_expiring]
-    return choose_partitions(step.partition, partitions, situation.live)
+    return choose_partitions(step.partition, partitions, rule_context.live)
 
 
-def _worth_rewriting(files: tuple[File, ...], step: Compact, situation: Situation) -> tuple[File, ...]:
-    busy_since = (situation.now - QUIET_TIME).timestamp() * 1000
+def _worth_rewriting(files: tuple[File, ...], step: Compact, rule_context: RuleContext) -> tuple[File, ...]:
+    busy_since = (rule_context.now - QUIET_TIME).timestamp() * 1000
     if not step.on_demand and any(file.modified_ms > busy_since for file in files):
         return ()
     if step.all or step.into is not None:
@@ -162,8 +164,8 @@ def _share(into: int, rewrites: list[PartitionRewrite], all_: bool) -> list[Part
     ]
 
 
-def _table_guards(rewrites: list[PartitionRewrite], situation: Situation) -> Findings:
-    if situation.engines.choice == "local":
+def _table_guards(rewrites: list[PartitionRewrite], rule_context: RuleContext) -> Findings:
+    if rule_context.engines.choice == "local":
         message = "a Hive table is compacted on Spark alone. Leave out `--engine local`."
         return Findings().add(Block(Code.HIVE_NEEDS_SPARK, message))
-    return sharing_findings([each.partition for each in rewrites], situation)
+    return sharing_findings([each.partition for each in rewrites], rule_context)

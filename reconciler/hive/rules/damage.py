@@ -10,16 +10,16 @@ from reconciler.core.types import Primitive, Type, walk
 from reconciler.hive.rules.calendars import why_marks_differ
 from reconciler.hive.rules.guards import why_files_are_untracked
 from reconciler.hive.rules.questions import Footer, Listing, Partition, TableTraits
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 
 _WIDENINGS = (("tinyint", "smallint", "int", "bigint"), ("float", "double"))
 _BYTES = {"string", "varchar", "char", "binary"}
 _POSITIONAL = re.compile(r"_col(\d+)")
 
 
-def table_damage(situation: Situation) -> str | None:
-    stored_as, traits = situation.live.definition.stored_as, situation.facts[TableTraits()]
-    if reason := why_files_are_untracked(situation):
+def table_damage(rule_context: RuleContext) -> str | None:
+    stored_as, traits = rule_context.live.definition.stored_as, rule_context.facts[TableTraits()]
+    if reason := why_files_are_untracked(rule_context):
         return reason
     if stored_as not in ("parquet", "orc"):
         return (

@@ -13,25 +13,25 @@ from reconciler.hive.rules.guards import sharing_findings, why_files_are_untrack
 from reconciler.hive.rules.questions import FolderSizes, Partition, Partitions
 from reconciler.maintenance.rows.rule import cutoff_time, is_mass_expiry, mass_expiry, request, unfit_column
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.ownership.folders import outside_partitions_blocks
 
 
-def review(step: ExpireRows, situation: Situation) -> Findings:
-    live, facts, policy = situation.live, situation.facts, situation.policy
-    step = replace(step, cutoff=min(step.cutoff, cutoff_time(step.keep, situation.now)))
+def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
+    live, facts, policy = rule_context.live, rule_context.facts, rule_context.policy
+    step = replace(step, cutoff=min(step.cutoff, cutoff_time(step.keep, rule_context.now)))
     if reason := _why_unfit(step, live):
         return Findings().add(unfit_column(step, reason))
-    if reason := why_files_are_untracked(situation):
+    if reason := why_files_are_untracked(rule_context):
         message = f"no partition of this table is dropped: {reason}. Mend that, or remove retention.rows."
         return Findings().add(Block(Code.HIVE_CANNOT_EXPIRE, message))
-    if not (doomed := expired(step, situation)):
+    if not (doomed := expired(step, rule_context)):
         return Findings()
 
     outside = [each.home for each in doomed if not locations.contains(live.definition.location or "", each.home)]
     if blocks := outside_partitions_blocks("expired partitions", outside, policy.allow):
         return Findings().add(*blocks)
-    if (sharing := sharing_findings(doomed, situation)).blocked:
+    if (sharing := sharing_findings(doomed, rule_context)).blocked:
         return sharing
 
     guarded = Code.MASS_EXPIRY not in policy.allow
@@ -44,16 +44,16 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
     return sharing.add(replace(step, files=files, size=size, erased=note))
 
 
-def expired(step: ExpireRows, situation: Situation) -> list[Partition]:
-    position = _sources(situation.live).index(step.column[0].lower())
+def expired(step: ExpireRows, rule_context: RuleContext) -> list[Partition]:
+    position = _sources(rule_context.live).index(step.column[0].lower())
     format_ = step.format or "yyyy-MM-dd"
-    return [each for each in situation.facts[Partitions()] if is_before(each.values[position], format_, step.cutoff)]
+    return [each for each in rule_context.facts[Partitions()] if is_before(each.values[position], format_, step.cutoff)]
 
 
-def expired_now(situation: Situation) -> list[Partition]:
+def expired_now(rule_context: RuleContext) -> list[Partition]:
     """The partitions that the table's policy expires today."""
-    step = request(situation.policy, situation.now)
-    return expired(step, situation) if step and not _why_unfit(step, situation.live) else []
+    step = request(rule_context.policy, rule_context.now)
+    return expired(step, rule_context) if step and not _why_unfit(step, rule_context.live) else []
 
 
 def _sources(live: LiveTable) -> list[str]:

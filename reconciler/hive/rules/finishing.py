@@ -11,7 +11,7 @@ from reconciler.hive.rules.guards import sharing_findings
 from reconciler.hive.rules.questions import Leftovers, OpenRuns, Partition, Partitions
 from reconciler.maintenance.finishing import FinishCompaction
 from reconciler.maintenance.retention import gc_disabled
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.ownership.folders import outside_partitions_blocks
 
 
@@ -24,9 +24,9 @@ class OpenExpiries:
     blocks: list[Block] = field(default_factory=list)
 
 
-def review(situation: Situation) -> Findings:
-    runs, expiries = situation.facts[OpenRuns()], open_expiries(situation)
-    findings, staged = Findings().add(*expiries.blocks), is_staged(situation)
+def review(rule_context: RuleContext) -> Findings:
+    runs, expiries = rule_context.facts[OpenRuns()], open_expiries(rule_context)
+    findings, staged = Findings().add(*expiries.blocks), is_staged(rule_context)
     if not (runs.exist or expiries.hidden or staged):
         return findings
     findings.add(FinishCompaction(swaps=runs.swaps, expiries=tuple(each.label for each in expiries.dropped)))
@@ -45,25 +45,25 @@ def review(situation: Situation) -> Findings:
     return findings
 
 
-def is_staged(situation: Situation) -> bool:
+def is_staged(rule_context: RuleContext) -> bool:
     """Whether the first release left a partition at a staged folder, or a slow writer has left files in one."""
-    found = situation.facts[Partitions()]
-    return any(each.is_away for each in found) or situation.facts[Leftovers(tuple(each.home for each in found))]
+    found = rule_context.facts[Partitions()]
+    return any(each.is_away for each in found) or rule_context.facts[Leftovers(tuple(each.home for each in found))]
 
 
-def open_expiries(situation: Situation) -> OpenExpiries:
+def open_expiries(rule_context: RuleContext) -> OpenExpiries:
     """An expiry that has dropped its entry is finished whatever the policy now says, but not past the other guards."""
-    hidden = [each for each in situation.facts[Partitions()] if each.is_expiring]
-    due = expired_now(situation) if hidden else []
-    dropped = situation.facts[OpenRuns()].expiries
-    blocks = _deletion_blocks(dropped, situation) if dropped else []
+    hidden = [each for each in rule_context.facts[Partitions()] if each.is_expiring]
+    due = expired_now(rule_context) if hidden else []
+    dropped = rule_context.facts[OpenRuns()].expiries
+    blocks = _deletion_blocks(dropped, rule_context) if dropped else []
     return OpenExpiries(() if blocks else dropped, tuple(each for each in hidden if each not in due), blocks)
 
 
-def _deletion_blocks(dropped: tuple[Partition, ...], situation: Situation) -> list[Block]:
-    if not situation.live.gc_enabled:
+def _deletion_blocks(dropped: tuple[Partition, ...], rule_context: RuleContext) -> list[Block]:
+    if not rule_context.live.gc_enabled:
         return [gc_disabled("retention.rows")]
-    table = situation.live.definition.location or ""
+    table = rule_context.live.definition.location or ""
     outside = [each.home for each in dropped if not locations.contains(table, each.home)]
-    blocks = outside_partitions_blocks("expired partitions", outside, situation.policy.allow)
-    return blocks or sharing_findings(dropped, situation).blocked
+    blocks = outside_partitions_blocks("expired partitions", outside, rule_context.policy.allow)
+    return blocks or sharing_findings(dropped, rule_context).blocked

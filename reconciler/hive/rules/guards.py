@@ -9,27 +9,27 @@ from reconciler.core.findings import Block, Findings
 from reconciler.core.questions import RealFolders
 from reconciler.core.units import some
 from reconciler.hive.rules.questions import FileLogs, Partition, Partitions, TableTraits
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.ownership.guard import may_empty_folders
 
 
-def why_files_are_untracked(situation: Situation) -> str | None:
+def why_files_are_untracked(rule_context: RuleContext) -> str | None:
     """Why the metastore's partitions and their folders are not the whole truth about the table's files."""
-    traits = situation.facts[TableTraits()]
+    traits = rule_context.facts[TableTraits()]
     if traits.transactional:
         return "it is transactional, so only Hive knows which of its files count"
     if traits.untracked_partitions:
         return "the metastore does not know its partitions (MSCK REPAIR TABLE in Spark tells it)"
-    if logs := situation.facts[FileLogs()]:
+    if logs := rule_context.facts[FileLogs()]:
         return f"another tool keeps a list of its files in {logs[0]}"
     return None
 
 
-def sharing_findings(chosen: Sequence[Partition], situation: Situation) -> Findings:
+def sharing_findings(chosen: Sequence[Partition], rule_context: RuleContext) -> Findings:
     """`chosen` may hold partitions whose entry a killed row expiry has dropped already."""
-    everyone = {*chosen, *situation.facts[Partitions()]}
+    everyone = {*chosen, *rule_context.facts[Partitions()]}
     homes = tuple(sorted(home for _, home in {(each.values, each.home) for each in everyone}))
-    real = dict(zip(homes, situation.facts[RealFolders(homes)], strict=True))
+    real = dict(zip(homes, rule_context.facts[RealFolders(homes)], strict=True))
     occupied = Counter(real[home] for home in homes)
     above = {parent for folder in occupied for parent in _parents(folder)}
     shared = [
@@ -43,9 +43,9 @@ def sharing_findings(chosen: Sequence[Partition], situation: Situation) -> Findi
             "partition a folder of its own."
         )
         return Findings().add(Block(Code.SHARED_LOCATION, message))
-    live = situation.live
+    live = rule_context.live
     folders = locations.outermost([live.definition.location or "", *(each.home for each in chosen)])
-    return may_empty_folders(live, folders, situation.policy, situation.facts)
+    return may_empty_folders(live, folders, rule_context.policy, rule_context.facts)
 
 
 def _parents(folder: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from pyiceberg.table import Table
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.errors import Conflict
 from reconciler.core.files import Inventory
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 from reconciler.core.record import require_same_policy
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.timeline import timeline
@@ -18,7 +18,7 @@ from reconciler.maintenance.snapshots.step import ExpireSnapshots
 from reconciler.maintenance.timeline import MAIN
 
 
-def add_empty_snapshots(catalog: Catalog, table: Table, step: ExpireSnapshots, stamp: Stamp) -> Table:
+def add_empty_snapshots(catalog: Catalog, table: Table, step: ExpireSnapshots, stamp: RunStamp) -> Table:
     """Return the table afterwards. Each commit asserts its branch's head, and picks its markers from that head."""
     planned = table
 

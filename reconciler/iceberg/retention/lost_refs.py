@@ -15,7 +15,7 @@ from pyiceberg.table.update import AddSnapshotUpdate, AssertRefSnapshotId, SetSn
 from reconciler.catalogs.catalog import Catalog
 from reconciler.catalogs.metadata_file import Json, next_timestamp, read_documents
 from reconciler.core.errors import Conflict, ReconcileError
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 from reconciler.core.properties import number_property
 from reconciler.core.units import some
 from reconciler.iceberg.commit import Attempt, commit
@@ -60,7 +60,7 @@ def _lost_between(location: str, old: Json, new: Json) -> Iterator[LostRef]:
             yield LostRef(name, refs[name], Snapshot.model_validate(before[0]), location)
 
 
-def restore_lost_refs(catalog: Catalog, base: Table, after: Table, stamp: Stamp) -> None:
+def restore_lost_refs(catalog: Catalog, base: Table, after: Table, stamp: RunStamp) -> None:
     """Raise if the expiry from `base` to `after` took a new ref along, having put the ref back if that is possible."""
     found = find_lost_refs(catalog.storage(after), after, base.metadata_location)
     if not (lost := [ref for ref in found if ref.name not in base.refs()]):

@@ -23,12 +23,12 @@ from reconciler.iceberg.reach import manifests_of, metadata_files, statistics_fi
 from reconciler.iceberg.retention.pending import pending_files
 from reconciler.iceberg.retention.sweep import sweep
 from reconciler.maintenance.orphans import Orphans, OrphansBefore, RemoveOrphans, ownership_verdict
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.timeline import millis
 from reconciler.runtime.job import Job
 from reconciler.storage.fetch import MissingMetadata
 from reconciler.storage.filesystem import Storage, StoredFile
-from reconciler.storage.spellings import Spellings
+from reconciler.storage.paths import PathNormalizer
 from reconciler.storage.store import DRAFT_NAME
 
 _ATTEMPTS = 3
@@ -41,7 +41,7 @@ _NOT_OURS = re.compile(rf"/(?!{DRAFT_NAME}$)[._](?![^/]*=[^/]*/)|^/metadata/vers
 class _Survey:
     storage: Storage
     location: str
-    spellings: Spellings
+    spellings: PathNormalizer
     reached: set[str] = field(default_factory=set)
     """Keys, as in all that follows. Metadata files are not among them."""
     read: set[str] = field(default_factory=set)
@@ -90,7 +90,7 @@ def find(catalog: Catalog, table: Table, question: OrphansBefore) -> Orphans:
 
 def _find(catalog: Catalog, table: Table, cutoff: int, now: int) -> Orphans:
     storage = catalog.storage(table)
-    survey = _Survey(storage, table.location().rstrip("/"), Spellings(storage))
+    survey = _Survey(storage, table.location().rstrip("/"), PathNormalizer(storage))
     survey.add_snapshots(filter(None, [table.current_snapshot()]))
     unlisted = set(survey.reached)
     survey.add(table)
@@ -141,9 +141,9 @@ def _misspelled(orphans: list[StoredFile], unmatched: set[str]) -> tuple[str, st
     return next(((f.location, by_name[name(f.location)]) for f in orphans if name(f.location) in by_name), None)
 
 
-def run(catalog: Catalog, step: RemoveOrphans, situation: Situation, job: Job) -> Done:
-    table: Table = situation.live.handle
-    survey: _Survey = situation.facts[OrphansBefore(step.cutoff, step.keep)].handle
+def run(catalog: Catalog, step: RemoveOrphans, rule_context: RuleContext, job: Job) -> Done:
+    table: Table = rule_context.live.handle
+    survey: _Survey = rule_context.facts[OrphansBefore(step.cutoff, step.keep)].handle
     # The history is written first, because its commit can push one more metadata file out of the log.
     if table.metadata.format_version <= catalog.limits.max_format_version:
         commit(catalog, table, lambda current: Attempt(), job.stamp, [step.summary])
@@ -151,8 +151,8 @@ def run(catalog: Catalog, step: RemoveOrphans, situation: Situation, job: Job) -
     if table.location().rstrip("/") != survey.location:
         raise Conflict("the table's location changed meanwhile")
     survey.add(table)
-    require_same_policy(situation.live.handle.properties, table.properties)
+    require_same_policy(rule_context.live.handle.properties, table.properties)
     # The oldest metadata files go first, so that a kill leaves no gap in the table's history.
     orphans = sorted(survey.orphans(table), key=lambda file: (not is_metadata_file(file.location), file.location))
-    files, verdict = {file.location: file.size for file in orphans}, ownership_verdict(step, situation)
+    files, verdict = {file.location: file.size for file in orphans}, ownership_verdict(step, rule_context)
     return Done(f"orphans: {sweep(survey.storage, files, survey.folders, table.metadata, verdict, job)}")

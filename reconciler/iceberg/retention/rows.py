@@ -8,19 +8,19 @@ from reconciler.catalogs.catalog import Catalog
 from reconciler.core.plan import Done
 from reconciler.core.units import count
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
-from reconciler.iceberg.retention.census import is_kept
+from reconciler.iceberg.retention.row_count import is_kept
 from reconciler.maintenance.compaction.groups import Group, by_partition
 from reconciler.maintenance.compaction.sizing import target_size
 from reconciler.maintenance.rows.rule import ExpiredRows, cutoff_of
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Job
 
 
-def run(catalog: Catalog, step: ExpireRows, situation: Situation, job: Job) -> Done:
-    table: Table = situation.live.handle
-    cutoff = cutoff_of(step, situation.live)
-    census = situation.facts[ExpiredRows(cutoff)]
+def run(catalog: Catalog, step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:
+    table: Table = rule_context.live.handle
+    cutoff = cutoff_of(step, rule_context.live)
+    census = rule_context.facts[ExpiredRows(cutoff)]
     steps = [step.summary]
     if census.dropped:
         removal = Rewrite(census.inventory, census.dropped, operation="delete")
@@ -30,10 +30,10 @@ def run(catalog: Catalog, step: ExpireRows, situation: Situation, job: Job) -> D
         from reconciler.iceberg.rewrite.source import SnapshotRows
         from reconciler.iceberg.rewrite.task import RowFilter
 
-        memory = situation.engines.settings.memory
+        memory = rule_context.engines.settings.memory
         source = SnapshotRows(catalog.storage(table), table, census.inventory, memory=memory, cancelled=job.cancelled)
         groups = [Group(files) for files in by_partition(census.rewritten)]
-        target = target_size(situation.policy.files, situation.live)
+        target = target_size(rule_context.policy.files, rule_context.live)
         keep = RowFilter(cutoff.column_id, partial(is_kept, cutoff))
         runner.rewrite(catalog, source, groups, target, job, steps, keep=keep, operation="overwrite")
     work = f"dropped {count(len(census.dropped), 'file')}, rewrote {len(census.rewritten):,}"

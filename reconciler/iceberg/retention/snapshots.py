@@ -29,14 +29,14 @@ from reconciler.iceberg.retention.specs import remove_unused_specs
 from reconciler.iceberg.retention.sweep import sweep
 from reconciler.iceberg.timeline import timeline
 from reconciler.maintenance.retention import show_time
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.snapshots.expiry import Expiry, select
 from reconciler.maintenance.snapshots.rule import Freed, limits_of, removable_specs
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
 from reconciler.ownership.guard import may_delete_expired
 from reconciler.runtime.job import Job
 from reconciler.storage.filesystem import Storage
-from reconciler.storage.spellings import Spellings
+from reconciler.storage.paths import PathNormalizer
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ def _garbage(storage: Storage, expired: _Part, kept: _Part) -> tuple[dict[str, i
 
     Holes in what has expired only leave orphans. A hole in what is kept raises.
     """
-    path = Spellings(storage).path
+    path = PathNormalizer(storage).path
     kept_manifests = manifests_of(storage, kept.snapshots)
     doomed = {path(each.location): (each.location, each.size or 0) for each in expired.statistics}
     manifests = {}
@@ -88,7 +88,7 @@ def freed_by(storage: Storage, metadata: TableMetadata, expired: Set[int]) -> Fr
         require_whole_lists(storage, metadata, _Part.without(metadata, expired).snapshots)
     except ReconcileError as error:
         return Freed(unreadable=str(error))
-    spellings = Spellings(storage)
+    spellings = PathNormalizer(storage)
     own = spellings.prefixes(table_folders(metadata))
     sizes = {location: size for location, size in files.items() if spellings.key(location).startswith(own)}
     return Freed(sizes, len(files) - len(sizes), specs)
@@ -114,22 +114,24 @@ class _Expirer:
         return Attempt(assert_refs(table), updates)
 
 
-def run(catalog: Catalog, step: ExpireSnapshots, situation: Situation, job: Job) -> Done:
-    table: Table = situation.live.handle
+def run(catalog: Catalog, step: ExpireSnapshots, rule_context: RuleContext, job: Job) -> Done:
+    table: Table = rule_context.live.handle
     storage = catalog.storage(table)
     if step.releases_specs or step.copies_checkpoint:
         table = add_empty_snapshots(catalog, table, step, job.stamp)
         if not (step.snapshots or step.refs) or not select(timeline(table.metadata), limits_of(step, table.properties)):
             return Done("added an empty snapshot; no snapshot is due yet")
 
-    verdict = may_delete_expired(situation.live, (), situation.policy, situation.facts)
+    verdict = may_delete_expired(rule_context.live, (), rule_context.policy, rule_context.facts)
     expirer = _Expirer(step, table)
     summary = f"expire snapshots replaced before {show_time(step.cutoff)}"
     committed = commit(catalog, table, expirer.build, job.stamp, [summary])
     restore_lost_refs(catalog, expirer.base, committed, job.stamp)
     hold_if_policy_changed(catalog, expirer.base, committed, job.stamp)
-    old_specs = removable_specs(step, situation) if step.specs else frozenset()
-    specs = remove_unused_specs(catalog, committed, old_specs, situation.live.spec_id, job.stamp) if old_specs else ""
+    old_specs = removable_specs(step, rule_context) if step.specs else frozenset()
+    specs = (
+        remove_unused_specs(catalog, committed, old_specs, rule_context.live.spec_id, job.stamp) if old_specs else ""
+    )
     now = reload(catalog, committed).metadata
     gone = expirer.expiry.snapshots - {snapshot.snapshot_id for snapshot in now.snapshots}
     files, _ = _garbage(storage, _Part.of(expirer.base.metadata, gone), _Part.without(now, frozenset()))

@@ -8,7 +8,7 @@ from pyiceberg.table.update import AssertDefaultSpecId, RemovePartitionSpecsUpda
 from reconciler.catalogs.catalog import Catalog
 from reconciler.catalogs.metadata_file import read_documents
 from reconciler.core.errors import Conflict, ReconcileError
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 from reconciler.iceberg.commit import Attempt, assert_refs, commit
 from reconciler.iceberg.manifests.lists import read_list, read_lists
 from reconciler.maintenance.snapshots.rule import SpecTraces
@@ -39,7 +39,7 @@ def specs_replaced_before(storage: Storage, table: Table, time: int) -> frozense
     return frozenset(replaced.difference(defaults))
 
 
-def remove_unused_specs(catalog: Catalog, table: Table, candidates: Set[int], default: int, stamp: Stamp) -> str:
+def remove_unused_specs(catalog: Catalog, table: Table, candidates: Set[int], default: int, stamp: RunStamp) -> str:
     """Remove those of `candidates` that no snapshot uses, if the default spec is still `default`.
 
     It is a commit of its own, because some catalogs cannot remove specs. Return what to add to the step's result.

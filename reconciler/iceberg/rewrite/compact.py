@@ -16,17 +16,17 @@ from reconciler.maintenance.compaction.selection import Selection, select
 from reconciler.maintenance.compaction.sizing import is_oversized, is_small
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.compaction.wording import put_off
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Job
 
 _ROUNDS = 6
 """Each piece of a partition may end in a small file. Later rounds merge those, so that the next plan is empty."""
 
 
-def run(catalog: Catalog, step: Compact, situation: Situation, job: Job) -> Done:
-    live, target, steps = situation.live, step.target_size, [step.summary]
-    storage, memory = catalog.storage(live.handle), situation.engines.settings.memory
-    first = situation.facts[LiveFiles()]
+def run(catalog: Catalog, step: Compact, rule_context: RuleContext, job: Job) -> Done:
+    live, target, steps = rule_context.live, step.target_size, [step.summary]
+    storage, memory = catalog.storage(live.handle), rule_context.engines.settings.memory
+    first = rule_context.facts[LiveFiles()]
     source = SnapshotRows(storage, live.handle, first, memory, job.cancelled)
     work = select(step, live, source.inventory)
     if step.into is not None and work.deletes:

@@ -8,20 +8,20 @@ from reconciler.core.units import show_size, some
 from reconciler.maintenance.compaction.selection import Selection, must_rewrite, unreadable
 from reconciler.maintenance.compaction.sizing import is_small
 from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 
 
-def choose_engine(step: Compact, situation: Situation, work: Selection) -> Compact | Block:
+def choose_engine(step: Compact, rule_context: RuleContext, work: Selection) -> Compact | Block:
     """`work` is what an engine that reads everything would do."""
-    engines = situation.engines
-    lineage = situation.live.has_row_lineage
+    engines = rule_context.engines
+    lineage = rule_context.live.has_row_lineage
     if engines.choice == "spark" and not engines.spark_configured:
         return Block(
             Code.SPARK_NOT_CONFIGURED,
             "--engine spark needs a `spark:` key in this environment of reconcile.yaml. Add one, or use --engine local",
         )
-    objection = spark_objection(step, situation, work)
-    wish = "as the local engine cannot keep format 3's row lineage" if lineage else _wish_for_spark(situation, work)
+    objection = spark_objection(step, rule_context, work)
+    wish = "as the local engine cannot keep format 3's row lineage" if lineage else _wish_for_spark(rule_context, work)
     if wish and not objection:
         return replace(step, engine="spark", engine_reason=wish)
     if lineage:
@@ -42,11 +42,11 @@ def unreadable_kinds(work: Selection) -> str:
     return some(sorted({kind for f in work.files if (kind := unreadable(f, work.deletes.get(f.path, ())))}))
 
 
-def spark_objection(step: Compact, situation: Situation, work: Selection) -> str | None:
+def spark_objection(step: Compact, rule_context: RuleContext, work: Selection) -> str | None:
     """Why Spark cannot do this step, and what would let it."""
-    if not situation.engines.spark_configured:
+    if not rule_context.engines.spark_configured:
         return "Spark is not configured (add `spark:` to this environment in reconcile.yaml)"
-    if situation.engines.choice == "local":
+    if rule_context.engines.choice == "local":
         return "--engine local rules Spark out (use --engine auto)"
     if step.into is not None:
         return "Spark cannot write an exact number of files (use --target-size, not --into)"
@@ -54,7 +54,7 @@ def spark_objection(step: Compact, situation: Situation, work: Selection) -> str
         return "Spark cannot leave out a file that the table lists more than once (remove the duplicate entry)"
     if not work.scope.exact:
         return "no Spark predicate picks just these partitions (leave out --partition)"
-    spec_id = situation.live.spec_id
+    spec_id = rule_context.live.spec_id
     if not step.files.rewrite_old_partitions and any(
         file.spec_id != spec_id
         and (is_small(file.size, step.target_size) or file.path in work.deletes or must_rewrite(work, step, file))
@@ -64,14 +64,14 @@ def spark_objection(step: Compact, situation: Situation, work: Selection) -> str
     return None
 
 
-def _wish_for_spark(situation: Situation, work: Selection) -> str | None:
-    settings = situation.engines.settings
-    if situation.engines.choice == "spark":
+def _wish_for_spark(rule_context: RuleContext, work: Selection) -> str | None:
+    settings = rule_context.engines.settings
+    if rule_context.engines.choice == "spark":
         return "as --engine asks"
     if kinds := unreadable_kinds(work):
         return f"as the local engine cannot read {kinds}"
     if sum(group.size for group in work.groups) > settings.spark_above:
         return f"as it rewrites more than {show_size(settings.spark_above)}"
-    if situation.live.definition.sort_by and any(group.size > settings.memory for group in work.groups):
+    if rule_context.live.definition.sort_by and any(group.size > settings.memory for group in work.groups):
         return f"as a partition to sort is larger than the memory limit of {show_size(settings.memory)}"
     return None

@@ -16,13 +16,13 @@ from reconciler.maintenance.compaction.selection import Selection, select, unrea
 from reconciler.maintenance.compaction.sizing import reachable_target, target_size
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.unpublished import protect_unpublished
 
 
-def review(step: Compact, situation: Situation) -> Findings:
-    live, findings = situation.live, Findings()
-    inventory = situation.facts[LiveFiles()]
+def review(step: Compact, rule_context: RuleContext) -> Findings:
+    live, findings = rule_context.live, Findings()
+    inventory = rule_context.facts[LiveFiles()]
     step = Compact(
         files=step.files,
         target_size=reachable_target(target_size(step.files, live), live),
@@ -36,12 +36,12 @@ def review(step: Compact, situation: Situation) -> Findings:
         return findings.add(work.block)
     findings.add(*work.hazards)
     if work.groups:
-        chosen = choose_engine(step, situation, work)
+        chosen = choose_engine(step, rule_context, work)
         if isinstance(chosen, Block):
             return findings.add(chosen)
         step = chosen
         if step.engine == "local" and unreadable_kinds(work):
-            findings.add(_skipped(step, situation, work))
+            findings.add(_skipped(step, rule_context, work))
             if findings.blocked:
                 return findings
             work = select(step, live, inventory)
@@ -50,15 +50,15 @@ def review(step: Compact, situation: Situation) -> Findings:
     writable = not live.has_row_lineage
     if work.groups or (work.dangling and writable):
         findings.add(_estimated(step, live, work))
-    elif writable and any(isinstance(pending, ExpireRows) for pending in situation.pending):
+    elif writable and any(isinstance(pending, ExpireRows) for pending in rule_context.pending):
         findings.add(step)
-    return protect_unpublished(findings, situation, is_routine=not step.on_demand, keeps_rows=step.engine == "local")
+    return protect_unpublished(findings, rule_context, is_routine=not step.on_demand, keeps_rows=step.engine == "local")
 
 
-def _skipped(step: Compact, situation: Situation, work: Selection) -> Hazard | Block:
+def _skipped(step: Compact, rule_context: RuleContext, work: Selection) -> Hazard | Block:
     files = [file for file in work.files if unreadable(file, work.deletes.get(file.path, ()))]
     amount = f"{count(len(files), 'file')} ({show_size(sum(file.size for file in files))})"
-    reason = f"the local engine cannot read {unreadable_kinds(work)}, and {spark_objection(step, situation, work)}"
+    reason = f"the local engine cannot read {unreadable_kinds(work)}, and {spark_objection(step, rule_context, work)}"
     if step.into is not None or step.all:
         return Block(Code.NOT_PARQUET, f"{amount} cannot be rewritten: {reason}")
     return Hazard(Code.FILES_SKIPPED, f"compaction skips {amount}: {reason}")

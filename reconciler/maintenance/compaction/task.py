@@ -17,7 +17,7 @@ from reconciler.core.units import show_size
 from reconciler.maintenance.compaction import rule
 from reconciler.maintenance.compaction.spark_call import rewrite_call
 from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.task import FileAndRecord, Task
 from reconciler.parsing.references import ColumnReferences
 from reconciler.parsing.sections import NEEDS_TRANSFORMS, optional
@@ -66,8 +66,8 @@ class Compaction(Task[Compact]):
     def request(self, live: LiveTable, policy: Policy, now: datetime) -> Compact | None:
         return Compact(files=policy.files) if policy.files else None
 
-    def review(self, step: Compact, situation: Situation) -> Findings:
-        return rule.review(step, situation)
+    def review(self, step: Compact, rule_context: RuleContext) -> Findings:
+        return rule.review(step, rule_context)
 
     def permitted(self, policy: Policy, both: FileAndRecord) -> Policy:
         # Where snapshots keep the files that it replaces, a compaction deletes nothing, so the record is enough.

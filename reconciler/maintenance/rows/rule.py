@@ -16,12 +16,12 @@ from reconciler.core.units import count, show_duration
 from reconciler.maintenance.erasure import compact_all, when_erased
 from reconciler.maintenance.rows.proof import Cutoff
 from reconciler.maintenance.rows.step import ExpireRows, show_share
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.unpublished import protect_unpublished
 
 
 @dataclass(frozen=True, slots=True)
-class Census:
+class ExpiredRowCount:
     inventory: Inventory
     rows: int = 0
     total_rows: int = 0
@@ -38,7 +38,7 @@ class Census:
 
 
 @dataclass(frozen=True)
-class ExpiredRows(Question[Census]):
+class ExpiredRows(Question[ExpiredRowCount]):
     cutoff: Cutoff
 
 
@@ -70,16 +70,16 @@ def cutoff_of(step: ExpireRows, live: LiveTable) -> Cutoff:
     return Cutoff(column.id, column.type, step.cutoff, step.format, all(each.required for each in line))
 
 
-def review(step: ExpireRows, situation: Situation) -> Findings:
-    step = replace(step, cutoff=min(step.cutoff, cutoff_time(step.keep, situation.now)))
+def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
+    step = replace(step, cutoff=min(step.cutoff, cutoff_time(step.keep, rule_context.now)))
     findings = Findings()
     try:
-        cutoff = cutoff_of(step, situation.live)
+        cutoff = cutoff_of(step, rule_context.live)
     except ValueError as reason:
         return findings.add(unfit_column(step, str(reason)))
-    census = situation.facts[ExpiredRows(cutoff)]
+    census = rule_context.facts[ExpiredRows(cutoff)]
     has_work = bool(census.dropped or census.rewritten)
-    if (has_work or census.unreadable) and situation.live.has_row_lineage:
+    if (has_work or census.unreadable) and rule_context.live.has_row_lineage:
         message = (
             "expiring rows of a format 3 table here would lose its row lineage. Run a DELETE in Spark of the rows "
             f"with {step.scope}, and remove retention.rows."
@@ -89,7 +89,7 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
         message = (
             f"{count(len(census.unreadable), 'file')} may hold rows with {step.scope}, which stay because only "
             f"Parquet can be read ({', '.join(sorted(set(census.unreadable)))}). Apply the property "
-            f"`write.format.default: parquet`, then run `{compact_all(situation)} --engine spark`."
+            f"`write.format.default: parquet`, then run `{compact_all(rule_context)} --engine spark`."
         )
         findings.add(Block(Code.NOT_PARQUET, message))
     if census.refused:
@@ -100,10 +100,10 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
         findings.add(Block(Code.FILE_NOT_REWRITABLE, message))
     if not has_work:
         return findings
-    if is_mass_expiry(census.rows, census.total_rows) and Code.MASS_EXPIRY not in situation.policy.allow:
+    if is_mass_expiry(census.rows, census.total_rows) and Code.MASS_EXPIRY not in rule_context.policy.allow:
         share = f"{census.rows:,} of {count(census.total_rows, 'row')} ({show_share(census.rows, census.total_rows)})"
-        return findings.add(mass_expiry(step, situation.policy, share))
-    erased = when_erased(situation, rewritten=True)
+        return findings.add(mass_expiry(step, rule_context.policy, share))
+    erased = when_erased(rule_context, rewritten=True)
     if census.borrowed:
         erased += f"; {count(census.borrowed, 'file')} outside the table's folders will never be deleted"
     findings.add(
@@ -118,7 +118,7 @@ def review(step: ExpireRows, situation: Situation) -> Findings:
             erased=erased,
         )
     )
-    return protect_unpublished(findings, situation)
+    return protect_unpublished(findings, rule_context)
 
 
 def unfit_column(step: ExpireRows, reason: str) -> Block:

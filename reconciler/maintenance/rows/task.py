@@ -27,7 +27,7 @@ from reconciler.core.types import Primitive, resolve
 from reconciler.core.units import show_duration
 from reconciler.maintenance.rows import column, rule
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.task import FileAndRecord, Task
 from reconciler.parsing.expressions import parse_path
 from reconciler.parsing.references import ColumnReferences
@@ -93,8 +93,8 @@ class RowExpiry(Task[ExpireRows]):
     def request(self, live: LiveTable, policy: Policy, now: datetime) -> ExpireRows | None:
         return rule.request(policy, now)
 
-    def review(self, step: ExpireRows, situation: Situation) -> Findings:
-        return rule.review(step, situation)
+    def review(self, step: ExpireRows, rule_context: RuleContext) -> Findings:
+        return rule.review(step, rule_context)
 
     def permitted(self, policy: Policy, both: FileAndRecord) -> Policy:
         file, record = both.file.rows, both.record.rows

@@ -15,7 +15,7 @@ from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.markers import MARKER_LIFETIME
 from reconciler.maintenance.retention import gc_disabled, unreadable_metadata
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.snapshots.expiry import Expiry, ExpiryLimits, first_expired, markers_to_repeat, select
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
 from reconciler.maintenance.timeline import FOR_EVER, MAIN, MAX_REF_AGE_PROPERTY, SnapshotTimeline, Timeline, millis
@@ -69,10 +69,10 @@ def limits_of(step: ExpireSnapshots, properties: Mapping[str, str]) -> ExpiryLim
     )
 
 
-def review(step: ExpireSnapshots, situation: Situation) -> Findings:
-    findings = _review(step, situation)
-    newest = max((each.time for each in situation.facts[SnapshotTimeline()].snapshots.values()), default=0)
-    if (days := (newest - millis(situation.now)) // millis(timedelta(days=1))) > 0:
+def review(step: ExpireSnapshots, rule_context: RuleContext) -> Findings:
+    findings = _review(step, rule_context)
+    newest = max((each.time for each in rule_context.facts[SnapshotTimeline()].snapshots.values()), default=0)
+    if (days := (newest - millis(rule_context.now)) // millis(timedelta(days=1))) > 0:
         message = (
             f"a snapshot is dated {count(days, 'day')} in the future, so it and all later ones will expire that much "
             "too late. Check the clocks of this machine and of the table's writers."
@@ -81,21 +81,21 @@ def review(step: ExpireSnapshots, situation: Situation) -> Findings:
     return findings
 
 
-def _review(step: ExpireSnapshots, situation: Situation) -> Findings:
-    live, facts = situation.live, situation.facts
+def _review(step: ExpireSnapshots, rule_context: RuleContext) -> Findings:
+    live, facts = rule_context.live, rule_context.facts
     step = ExpireSnapshots(
         keep=step.keep,
-        cutoff=min(step.cutoff, situation.now - step.keep),
+        cutoff=min(step.cutoff, rule_context.now - step.keep),
         min_snapshots=step.min_snapshots,
-        releases_specs=_releases_specs(situation),
+        releases_specs=_releases_specs(rule_context),
     )
     timeline, limits = facts[SnapshotTimeline()], limits_of(step, live.definition.properties)
-    rewrites = sum(each.adds_snapshot for each in situation.pending)
-    step, expiry = _after(rewrites, step, timeline, limits, situation)
+    rewrites = sum(each.adds_snapshot for each in rule_context.pending)
+    step, expiry = _after(rewrites, step, timeline, limits, rule_context)
     if not expiry and rewrites:
         # A long rewrite commits many times, and each commit can push a snapshot out of the minimum count.
         most = min(max([limits.min_snapshots, *(ref.min_snapshots or 1 for ref in timeline.refs)]), 10_000)
-        step, expiry = _after(most, step, timeline, limits, situation)
+        step, expiry = _after(most, step, timeline, limits, rule_context)
     if not expiry:
         return Findings().add(step) if step.releases_specs else Findings()
     if not live.gc_enabled:
@@ -109,12 +109,12 @@ def _review(step: ExpireSnapshots, situation: Situation) -> Findings:
     freed = facts[FreedBy(expiry.snapshots)]
     if freed.unreadable:
         return Findings().add(unreadable_metadata(freed.unreadable))
-    verdict = may_delete_expired(live, freed.sizes, situation.policy, facts)
+    verdict = may_delete_expired(live, freed.sizes, rule_context.policy, facts)
     if verdict.findings.blocked:
         return verdict.findings
     sizes = [size for location, size in freed.sizes.items() if not verdict.user_of(location)]
     unused = {spec.id for spec in live.specs} - {live.spec_id, *freed.kept_specs}
-    removed = unused and unused & removable_specs(step, situation)
+    removed = unused and unused & removable_specs(step, rule_context)
     abandoned = [
         each.name
         for each in timeline.unpublished()
@@ -141,12 +141,12 @@ def _review(step: ExpireSnapshots, situation: Situation) -> Findings:
 
 
 def _after(
-    rewrites: int, step: ExpireSnapshots, timeline: Timeline, limits: ExpiryLimits, situation: Situation
+    rewrites: int, step: ExpireSnapshots, timeline: Timeline, limits: ExpiryLimits, rule_context: RuleContext
 ) -> tuple[ExpireSnapshots, Expiry]:
     """What goes once the steps before this one have committed that often, and this one its empty snapshot, if any."""
-    later = timeline.after_commits(rewrites + step.releases_specs, millis(situation.now))
+    later = timeline.after_commits(rewrites + step.releases_specs, millis(rule_context.now))
     # We write no snapshot to a format 3 table, so there the snapshots back to each marker stay.
-    repeats = {} if situation.live.has_row_lineage else markers_to_repeat(later, limits)
+    repeats = {} if rule_context.live.has_row_lineage else markers_to_repeat(later, limits)
     expiry = select(later, limits, repeats)
     repeated = (
         f"{each}{'' if branches == (MAIN,) else ' on ' + ' and '.join(branches)} (until {each.day(MARKER_LIFETIME)})"
@@ -172,31 +172,31 @@ def _after(
     return step, expiry
 
 
-def removable_specs(step: ExpireSnapshots, situation: Situation) -> frozenset[int]:
+def removable_specs(step: ExpireSnapshots, rule_context: RuleContext) -> frozenset[int]:
     """The specs that no writer can still be using. A file committed under a removed spec makes the table unreadable.
 
     A batch job writes with the spec that was the default when it began, and a stream does so until it is restarted.
     """
     as_of = millis(step.cutoff + step.keep)
-    if situation.facts[SnapshotTimeline()].streams(as_of):
+    if rule_context.facts[SnapshotTimeline()].streams(as_of):
         return frozenset()
-    return situation.facts[SpecsReplacedBefore(as_of - millis(max(step.keep, _LONGEST_WRITE)))]
+    return rule_context.facts[SpecsReplacedBefore(as_of - millis(max(step.keep, _LONGEST_WRITE)))]
 
 
-def _releases_specs(situation: Situation) -> bool:
+def _releases_specs(rule_context: RuleContext) -> bool:
     """A snapshot that removes a spec's last files still names the spec. On an idle table it would do so for ever."""
-    live = situation.live
+    live = rule_context.live
     if len(live.specs) < 2 or live.snapshot_id is None or not live.gc_enabled or live.has_row_lineage:
         return False
-    timeline = situation.facts[SnapshotTimeline()]
+    timeline = rule_context.facts[SnapshotTimeline()]
     if any(each.holds_main for each in timeline.unpublished()):
         return False
-    rewrites = any(each.adds_snapshot for each in situation.pending)
+    rewrites = any(each.adds_snapshot for each in rule_context.pending)
     if len(timeline.branches_at_main()) > 1 and not rewrites:
         return False  # the other branch would hold the spec, and could no longer be published
-    traces = situation.facts[CurrentSpecs()]
+    traces = rule_context.facts[CurrentSpecs()]
     emptying = any(
         isinstance(each, ExpireRows) or (isinstance(each, Compact) and (each.moved_size or each.delete_files))
-        for each in situation.pending
+        for each in rule_context.pending
     )
     return bool(traces.named - {live.spec_id} - (frozenset() if emptying else traces.with_files))

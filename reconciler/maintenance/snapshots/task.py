@@ -16,7 +16,7 @@ from reconciler.core.statements import Inexpressible, Statements, Target, timest
 from reconciler.core.table import DeclaredTable, LiveTable
 from reconciler.core.units import show_duration
 from reconciler.maintenance.retention import disables_gc, is_shorter, longer
-from reconciler.maintenance.situation import Situation
+from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.snapshots import rule
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
 from reconciler.maintenance.task import FileAndRecord, Task
@@ -53,8 +53,8 @@ class SnapshotExpiry(Task[ExpireSnapshots]):
             return None
         return ExpireSnapshots(keep=policy.snapshots, cutoff=now - policy.snapshots, min_snapshots=policy.min_snapshots)
 
-    def review(self, step: ExpireSnapshots, situation: Situation) -> Findings:
-        return rule.review(step, situation)
+    def review(self, step: ExpireSnapshots, rule_context: RuleContext) -> Findings:
+        return rule.review(step, rule_context)
 
     def held_back(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
         wanted = declared.definition.properties

@@ -15,7 +15,7 @@ from pyiceberg.table.update import SetSnapshotRefUpdate
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.files import partition_float
-from reconciler.core.history import Stamp
+from reconciler.core.history import RunStamp
 from reconciler.core.project import Environment
 from reconciler.iceberg.manifests import avro, files_without, read_inventory, specs_in_use
 from reconciler.iceberg.manifests.entries import decode_manifest
@@ -59,7 +59,9 @@ class Rewriter:
         for file in files:
             path = shutil.copy(path_of(file.path), path_of(file.path).with_name(f"{uuid.uuid4()}.parquet"))
             added.append(NewFile(f"file://{path}", file.size, file.rows, file.spec_id, file.partition))
-        return commit_rewrite(self.catalog, table or self.table, Rewrite(read, files, added), Stamp("run", "now"), [])
+        return commit_rewrite(
+            self.catalog, table or self.table, Rewrite(read, files, added), RunStamp("run", "now"), []
+        )
 
     def ids(self):
         return sorted(row["id"] for row in self.lake.rows(NAME))
@@ -300,7 +302,7 @@ def test_carried_delete_files_still_work_and_undone_or_hidden_deletes_conflict(r
     judge.position_delete(sql.name, {a.path: [0], b.path: [0]})
     deleted = rewriter.read()
 
-    commit_rewrite(rewriter.catalog, rewriter.table, Rewrite(deleted, [a], (), "delete"), Stamp("run", "now"), [])
+    commit_rewrite(rewriter.catalog, rewriter.table, Rewrite(deleted, [a], (), "delete"), RunStamp("run", "now"), [])
     assert [each["id"] for each in sql("SELECT id FROM $t ORDER BY id")] == [11, 12, 20, 21, 22]
     assert [file.referenced_file for file in rewriter.read().deletes] == [b.path]
 

@@ -14,7 +14,7 @@ from reconciler.core.types import Field, Primitive
 from reconciler.core.units import GIB, MIB
 from reconciler.maintenance.compaction.rule import review
 from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.situation import Engines, Situation
+from reconciler.maintenance.rule_context import Engines, RuleContext
 
 COLUMNS = (Field("ts", Primitive("timestamptz"), id=1), Field("it's", Primitive("string"), id=2))
 FIELDS = (
@@ -33,9 +33,9 @@ def files(number=5, size=MIB, **fields):
 def plan(data, engines=SPARK, deletes=(), definition=None, **step):
     specs = (Spec(0, ()), Spec(1, FIELDS))
     live = LiveTable(("db", "t"), "iceberg", "id", Definition(COLUMNS, **definition or {}), specs=specs, spec_id=1)
-    situation = Situation(live, Policy(), Facts(), datetime.now(UTC), engines)
+    rule_context = RuleContext(live, Policy(), Facts(), datetime.now(UTC), engines)
     step = Compact(**{"files": FilesPolicy()} | step)
-    return situation.facts.settle(lambda: review(step, situation), lambda _: Inventory(1, 2, data, deletes))
+    return rule_context.facts.settle(lambda: review(step, rule_context), lambda _: Inventory(1, 2, data, deletes))
 
 
 OLD = files(spec_id=0, partition=())

@@ -6,7 +6,7 @@ from functools import cache
 from reconciler.storage.filesystem import Storage
 
 
-class Spellings:
+class PathNormalizer:
     """Gives all the spellings of a file one key: `file:/p` and `/p`, `s3a://` and `s3://`, a folder and its link."""
 
     def __init__(self, storage: Storage) -> None:

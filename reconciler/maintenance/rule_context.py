@@ -19,7 +19,7 @@ class Engines:
 
 
 @dataclass(frozen=True, slots=True)
-class Situation:
+class RuleContext:
     live: LiveTable
     """At plan time, the table as its pending definition steps will leave it; its `handle` is still the old one, so a
     question names a column by id. At apply time, the table as it is."""

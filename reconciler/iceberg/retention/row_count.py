@@ -17,10 +17,10 @@ from reconciler.maintenance.compaction.deletes import DeleteIndex
 from reconciler.maintenance.compaction.selection import listed_twice, unreadable
 from reconciler.maintenance.compaction.wording import why_not_repeated
 from reconciler.maintenance.rows.proof import Bounds, Cutoff, Expired
-from reconciler.maintenance.rows.rule import Census, is_mass_expiry
+from reconciler.maintenance.rows.rule import ExpiredRowCount, is_mass_expiry
 from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage
-from reconciler.storage.spellings import Spellings
+from reconciler.storage.paths import PathNormalizer
 
 _READERS = 8
 
@@ -155,10 +155,10 @@ def _sort_files(files: Iterable[tuple[DataFile, Expired]], index: DeleteIndex | 
     return found
 
 
-def take_census(storage: Storage, table: Table, cutoff: Cutoff) -> Census:
+def count_expired_rows(storage: Storage, table: Table, cutoff: Cutoff) -> ExpiredRowCount:
     inventory = read_inventory(storage, table)
     if cutoff.column_id not in table.schema().field_ids:  # it is about to be added, so it is NULL in every row
-        return Census(inventory)
+        return ExpiredRowCount(inventory)
     index = DeleteIndex(inventory.deletes) if inventory.deletes else None
     files = _sort_files(zip(inventory.data, _verdicts(storage, table, inventory, cutoff), strict=True), index)
     read = partial(_read, storage, table, inventory, cutoff)
@@ -183,10 +183,10 @@ def take_census(storage: Storage, table: Table, cutoff: Cutoff) -> Census:
     else:
         total += sum(live_by_metadata(file) for file, _ in files.uncounted)
 
-    spellings = Spellings(storage)
+    spellings = PathNormalizer(storage)
     own = spellings.prefixes(table_folders(table.metadata))
     borrowed = sum(not spellings.key(file.path).startswith(own) for file in (*dropped, *rewritten))
-    return Census(
+    return ExpiredRowCount(
         inventory,
         rows,
         total,

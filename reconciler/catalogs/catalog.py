@@ -18,7 +18,7 @@ from reconciler.core.record import PREFIX
 from reconciler.core.secrets import one_line
 from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
-from reconciler.remote.retries import RetryPolicy, Transient, before_the_write
+from reconciler.remote.retries import RetryPolicy, Transient, before_the_write, may_have_landed, settled_write
 from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage
 
@@ -228,22 +228,17 @@ class Catalog:
         return current
 
     def _write(self, what: str, send: Callable[[], None], landed: Callable[[], bool]) -> bool:
-        """Sends until the write is done. True if the catalog confirmed it, False if only `landed` says so."""
+        """Retry `send` until it is done. Return True if the catalog confirmed it, and False if only `landed` did."""
         doubt: Exception | None = None
         for attempt in range(self._retry_policy.retries + 1):
-            try:
-                send()
-                return True
-            except ReconcileError as error:
-                failure = error
-            if isinstance(failure, Transient) and failure.maybe_done:
+            outcome = settled_write(send, landed)
+            if outcome.error is None or outcome.state == "done":
+                return outcome.error is None
+            failure = outcome.error
+            if may_have_landed(failure):
                 doubt = failure
-            try:
-                # No failure proves that nothing happened: a gateway may have passed the request on, even twice.
-                if landed():
-                    return False
-            except ReconcileError as error:
-                doubt, failure = doubt or failure, error
+            if outcome.check_error:
+                doubt, failure = doubt or failure, outcome.check_error
                 break
             if not isinstance(failure, Transient) or failure.given_up or attempt == self._retry_policy.retries:
                 break

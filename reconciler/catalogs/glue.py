@@ -18,7 +18,7 @@ from reconciler.core.secrets import one_line, public_uri
 from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
 from reconciler.remote.properties import is_on
-from reconciler.remote.retries import Transient, before_the_write
+from reconciler.remote.retries import Transient, before_the_write, settled_write
 
 try:
     from botocore import exceptions
@@ -237,13 +237,14 @@ class GlueClient(HiveLikeClient):
         origin = [*self.key(table.name()), str(old.get("CreateTime")), table.metadata_location]
         parameters = _parameters(old) | {_COPY_OF: json.dumps(origin)}
         self._create(name, old | {"Parameters": parameters})
-        try:
-            self._update(table.name(), old, Parameters={_RETIRED: ".".join(self.key(name))}, StorageDescriptor={})
-        except ReconcileError as failure:
-            if _RETIRED not in _parameters(self._retry_policy.retry(lambda: self._stored(table.name()))):
-                if not (isinstance(failure, Transient) and failure.maybe_done):  # else the update may yet land
-                    self._remove_leftover(name)
-                raise
+        retired = {_RETIRED: ".".join(self.key(name))}
+        outcome = settled_write(
+            lambda: self._update(table.name(), old, Parameters=retired, StorageDescriptor={}),
+            lambda: _RETIRED in _parameters(self._retry_policy.retry(lambda: self._stored(table.name()))),
+        )
+        if outcome.state == "not done":  # if it is unknown, the update may still land and need the copy
+            self._remove_leftover(name)
+        outcome.require_done()
         with contextlib.suppress(ReconcileError):  # the marks do no harm, and the next commit or creation clears them
             if copy := self._stored(name):
                 self._update(name, copy, Parameters=_unmarked(copy))

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from reconciler.core.errors import MissingExtra, ReconcileError
 from reconciler.core.secrets import one_line
 from reconciler.remote.properties import is_on
-from reconciler.remote.retries import RetryPolicy, Transient
+from reconciler.remote.retries import RetryPolicy, Transient, settled_write
 
 try:
     from hive_metastore import ttypes
@@ -180,11 +180,10 @@ class Metastore:
             with contextlib.suppress(Transient, Refused):
                 held.enter_context(self.locked(name, "reconcile_create_database"))
             if self.database(name) is None:
-                try:
-                    self.once("create_database", ttypes.Database(name=name, locationUri=location, parameters={}))
-                except ReconcileError:
-                    if self.database(name) is None:
-                        raise
+                new = ttypes.Database(name=name, locationUri=location, parameters={})
+                settled_write(
+                    lambda: self.once("create_database", new), lambda: self.database(name) is not None
+                ).require_done()
 
     def update_database(self, name: str, updates: Mapping[str, str], removals: set[str]) -> None:
         with _updating_a_database:  # the call replaces all parameters

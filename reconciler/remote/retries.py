@@ -1,11 +1,11 @@
-"""Timeouts, and retries with backoff."""
+"""Timeouts, retries with backoff, and how to learn what happened to a write whose reply was lost."""
 
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from reconciler.core.errors import ReconcileError
 from reconciler.remote.properties import number
@@ -16,23 +16,23 @@ _LONGEST_PAUSE = 30.0
 
 
 class Transient(ReconcileError):
-    """A failure that may pass: throttling, a server's error, a lost connection, a timeout."""
+    """A failure that a retry may fix: throttling, a server error, a lost connection or a timeout."""
 
     def __init__(
         self, message: str, *, maybe_done: bool = True, retry_after: float = 0.0, may_last: bool = False
     ) -> None:
         super().__init__(message)
         self.maybe_done = maybe_done
-        """False only if the server surely did not act on the request."""
+        """False only if the server certainly did not act on the request."""
         self.retry_after = retry_after
         self.may_last = may_last
-        """A server answers so when the table itself is broken, too."""
+        """True if a server gives the same answer for a broken table, so that waiting may not help."""
         self.given_up = False
-        """It has had its retries, so a caller's own retries do not multiply them."""
+        """True once the retries are used up. An outer retry loop then stops too, so the retries do not multiply."""
 
 
 def will_pass(error: BaseException | None) -> bool:
-    """Whether a failure, or one of its causes, only says that a server was busy or out of reach."""
+    """Whether a failure, or one of its causes, only says that a server was busy or unreachable."""
     if isinstance(error, Transient):
         return not error.may_last
     return error is not None and (isinstance(error, TimeoutError | ConnectionError) or will_pass(error.__cause__))
@@ -40,7 +40,7 @@ def will_pass(error: BaseException | None) -> bool:
 
 @contextmanager
 def before_the_write() -> Iterator[None]:
-    """A failure in here cannot mean that the write which follows has landed."""
+    """Wrap the reads that prepare a write, so that their failure is not mistaken for a write that may have landed."""
     try:
         yield
     except Transient as failure:
@@ -58,7 +58,7 @@ class RetryPolicy:
 
     @classmethod
     def of(cls, settings: Mapping[str, str], service: str = "") -> "RetryPolicy":
-        """PyIceberg's properties for one `service`, such as `glue.max-retries`, come before the general ones."""
+        """Read the policy from a catalog's properties. Those of one `service`, such as `glue.max-retries`, win."""
         usual = cls()
         timeout = number(settings, "request-timeout", usual.timeout, 0.001)
         timeout = number(settings, f"{service}.request-timeout", timeout, 0.001)
@@ -75,7 +75,7 @@ class RetryPolicy:
         time.sleep(min(max(backoff, at_least), _LONGEST_PAUSE))
 
     def retry(self, request: Callable[[], T], *, repeatable: bool = True) -> T:
-        """A request that is not `repeatable` is sent again only if it surely had no effect."""
+        """Retry `request` on `Transient`. One that is not `repeatable` is retried only if it cannot have acted."""
         attempt = 0
         while True:
             try:
@@ -86,3 +86,48 @@ class RetryPolicy:
                     raise
                 self.pause(attempt, failure.retry_after)
             attempt += 1
+
+
+def may_have_landed(error: Exception) -> bool:
+    """Whether the server may have carried out the failed request, or may still do so."""
+    return isinstance(error, Transient) and error.maybe_done
+
+
+@dataclass(frozen=True, slots=True)
+class WriteOutcome:
+    state: Literal["done", "not done", "unknown"]
+    """It is unknown if the check failed, or if the check found nothing but the request may still be carried out."""
+    error: ReconcileError | None = None
+    """How the write failed. It is None only if the server confirmed the write."""
+    check_error: ReconcileError | None = None
+    """How the check failed, if it did."""
+
+    def require_done(self) -> None:
+        """Raise the last error unless the write is done."""
+        if self.error and self.state != "done":
+            raise self.check_error or self.error
+
+
+def settled_write(
+    write: Callable[[], object],
+    is_done: Callable[[], bool],
+    *,
+    check_after: Callable[[ReconcileError], bool] = lambda error: True,
+) -> WriteOutcome:
+    """Call `write` once. If it fails, call `is_done` to check on the server whether it took effect anyway.
+
+    By default every failure is checked, because a gateway can forward a request, even twice, and still report an
+    error. A failure for which `check_after` returns False is raised unchecked.
+    """
+    try:
+        write()
+    except ReconcileError as error:
+        if not check_after(error):
+            raise
+        try:
+            if is_done():
+                return WriteOutcome("done", error)
+        except ReconcileError as check_error:
+            return WriteOutcome("unknown", error, check_error)
+        return WriteOutcome("unknown" if may_have_landed(error) else "not done", error)
+    return WriteOutcome("done")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from reconciler.core.names import ColumnPath, show_name
@@ -35,7 +35,7 @@ class Struct:
     fields: tuple[Field, ...]
 
     def __str__(self) -> str:
-        return f"struct<{', '.join(f'{show_name(f.name)}:{_inner(f)}' for f in self.fields)}>"
+        return _DECLARED.show(self)
 
 
 @stored_keys("element")
@@ -45,7 +45,7 @@ class ListOf:
     """Named `element`."""
 
     def __str__(self) -> str:
-        return f"list<{_inner(self.element)}>"
+        return _DECLARED.show(self)
 
 
 @stored_keys("key value")
@@ -57,7 +57,7 @@ class MapOf:
     """Named `value`."""
 
     def __str__(self) -> str:
-        return f"map<{self.key.type}, {_inner(self.value)}>"
+        return _DECLARED.show(self)
 
 
 Type = Primitive | Struct | ListOf | MapOf
@@ -79,8 +79,37 @@ class Field:
     """In a declaration: the id of the dropped column of this name, in whose place a new and empty one is wanted."""
 
 
-def _inner(inner: Field) -> str:
-    return f"{inner.type} not null" if inner.required else str(inner.type)
+def not_null(field: Field, type_text: str) -> str:
+    return f"{type_text} not null" if field.required else type_text
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """How one language writes types. The defaults are those of a table file."""
+
+    struct: str = "struct"
+    list: str = "list"
+    map: str = "map"
+    comma: str = ", "
+    primitive: Callable[[Primitive], str] = str
+    member: Callable[[Field, str], str] = lambda field, text: f"{show_name(field.name)}:{not_null(field, text)}"
+    """Writes a struct's field, given the text of its type."""
+    element: Callable[[Field, str], str] = not_null
+    """Writes a list's element or a map's value, given the text of its type."""
+
+    def show(self, type_: Type) -> str:
+        match type_:
+            case Primitive():
+                return self.primitive(type_)
+            case Struct(fields):
+                return f"{self.struct}<{self.comma.join(self.member(each, self.show(each.type)) for each in fields)}>"
+            case ListOf(element):
+                return f"{self.list}<{self.element(element, self.show(element.type))}>"
+            case MapOf(key, value):
+                return f"{self.map}<{self.show(key.type)}{self.comma}{self.element(value, self.show(value.type))}>"
+
+
+_DECLARED = Dialect()
 
 
 def children(type_: Type) -> tuple[Field, ...]:

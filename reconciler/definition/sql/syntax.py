@@ -7,7 +7,7 @@ from reconciler.core.names import ColumnPath
 from reconciler.core.sql import identifier, literal, qualified
 from reconciler.core.statements import Inexpressible, TypeName
 from reconciler.core.table import Definition
-from reconciler.core.types import Field, ListOf, MapOf, Primitive, Struct, Type
+from reconciler.core.types import Dialect, Field, Type
 
 _TRANSFORMS = {"year", "month", "day", "hour", "bucket", "truncate"}
 # Spark refuses these as properties, or takes them for a command.
@@ -16,23 +16,23 @@ _RESERVED |= {"sort-order", "identifier-fields", "current-snapshot-id", "cherry-
 
 
 def type_sql(type_: Type, type_name: TypeName) -> str:
-    match type_:
-        case Primitive():
-            return type_name(type_)
-        case Struct(fields):
-            return f"STRUCT<{', '.join(column_sql(each, type_name) for each in fields)}>"
-        case ListOf(inner) | MapOf(_, inner) if inner.required:
-            raise Inexpressible("the elements of a list and the values of a map cannot be NOT NULL")
-        case ListOf(element):
-            return f"ARRAY<{type_sql(element.type, type_name)}>"
-        case MapOf(key, value):
-            return f"MAP<{type_sql(key.type, type_name)}, {type_sql(value.type, type_name)}>"
+    return Dialect("STRUCT", "ARRAY", "MAP", primitive=type_name, member=_field_sql, element=_element_sql).show(type_)
 
 
 def column_sql(column: Field, type_name: TypeName, parent: ColumnPath = ()) -> str:
-    required = " NOT NULL" if column.required else ""
-    comment = f" COMMENT {literal(column.comment)}" if column.comment else ""
-    return f"{qualified((*parent, column.name))} {type_sql(column.type, type_name)}{required}{comment}"
+    return _field_sql(column, type_sql(column.type, type_name), parent)
+
+
+def _field_sql(field: Field, type_text: str, parent: ColumnPath = ()) -> str:
+    required = " NOT NULL" if field.required else ""
+    comment = f" COMMENT {literal(field.comment)}" if field.comment else ""
+    return f"{qualified((*parent, field.name))} {type_text}{required}{comment}"
+
+
+def _element_sql(element: Field, type_text: str) -> str:
+    if element.required:
+        raise Inexpressible("the elements of a list and the values of a map cannot be NOT NULL")
+    return type_text
 
 
 def transform_sql(transform: Transform, source: ColumnPath) -> str:

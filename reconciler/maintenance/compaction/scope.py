@@ -1,4 +1,4 @@
-"""The partitions that `--partition` names, and the same as a Spark SQL predicate."""
+"""The Iceberg files that `--partition` names, and the Spark SQL predicate that selects their rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from reconciler.core.layout import VOID, PartitionField
 from reconciler.core.table import LiveTable
 from reconciler.core.types import Primitive
 from reconciler.core.units import some
+from reconciler.maintenance.compaction.selector import SelectableField, select_partitions
 from reconciler.maintenance.compaction.values import (
     Value,
     parse_value,
@@ -32,35 +33,48 @@ class Scope:
     """Whether the predicate leaves out every partition that was not named."""
 
 
-def find_scope(wanted: Sequence[tuple[str, str]], live: LiveTable, files: Sequence[DataFile]) -> Scope | Block:
-    terms: list[str | None] = []
-    for name in dict(wanted):
-        places = {
-            spec.id: (position, field)
-            for spec in live.specs
-            for position, field in enumerate(spec.fields)
-            if field.transform != VOID and name in (field.name, field.expression)
-        }
-        if not places:
-            names = sorted({f.name or "" for spec in live.specs for f in spec.fields if f.transform != VOID})
-            return unknown_field(f"the table has no partition field {name}", names)
-        field = places.get(live.spec_id, places[max(places)])[1]
-        source = source_type(live, field)
-        type_ = value_type(field.transform.name, source)
-        positions = {spec: at for spec, (at, other) in places.items() if other.transform == field.transform}
-        held = [(file, file.partition[positions[file.spec_id]]) for file in files if file.spec_id in positions]
-        present = dict.fromkeys(value for _, value in held)
-        values: dict[Value, None] = {}
-        for text in (text for key, text in wanted if key == name):
-            # As typed, else without the spaces and quotes of SQL's `PARTITION (k = 'v')`.
-            readings = ([v for v in _meanings(each, type_) if v in present] for each in (text, _unquoted(text)))
-            if not (meant := next(filter(None, readings), None)):
-                examples = [show_value(value, type_) for value in present]
-                return unknown_value(f"no file is in the partition {name}={text}", examples)
-            values |= dict.fromkeys(meant)
-        files = [file for file, value in held if value in values]
-        terms.append(_any_of([_condition(field, source, value) for value in values]))
-    return Scope(files, _all_of(terms), None not in terms)
+def find_scope(selectors: Sequence[tuple[str, str]], live: LiveTable, files: Sequence[DataFile]) -> Scope | Block:
+    """Return the files that the selectors name. A field is named by its name, or by an expression such as `day(ts)`."""
+    if not selectors:
+        return Scope(files)
+    every = [field for spec in live.specs for field in spec.fields if field.transform != VOID]
+    names = sorted({field.name for field in every if field.name})
+    found = {name: _find_field(name, live) for name in (*names, *(field.expression for field in every))}
+    selectable = {name: _selectable(*each, is_alias=name not in names) for name, each in found.items()}
+    selected = select_partitions(selectors, files, selectable)
+    if isinstance(selected, Block):
+        return selected
+    terms, exact = [], True
+    for alternatives in selected.alternatives:
+        conditions = [[_condition(*found[name][:2], value) for name, value in each] for each in alternatives]
+        exact &= all(None not in each for each in conditions)
+        terms.append(_any_of([_all_of(each) for each in conditions]))
+    return Scope(selected.items, _all_of(terms), exact and None not in terms)
+
+
+def _find_field(name: str, live: LiveTable) -> tuple[PartitionField, Primitive, dict[int, int]]:
+    """Return the newest field of this name, its column's type, and its position in each spec that has it."""
+    by_spec = {
+        spec.id: (position, field)
+        for spec in live.specs
+        for position, field in enumerate(spec.fields)
+        if field.transform != VOID and name in (field.name, field.expression)
+    }
+    field = by_spec.get(live.spec_id, by_spec[max(by_spec)])[1]
+    positions = {spec: at for spec, (at, other) in by_spec.items() if other.transform == field.transform}
+    return field, source_type(live, field), positions
+
+
+def _selectable(
+    field: PartitionField, source: Primitive, positions: dict[int, int], *, is_alias: bool
+) -> SelectableField[DataFile]:
+    type_ = value_type(field.transform.name, source)
+    return SelectableField(
+        values=lambda files: ((f, f.partition[positions[f.spec_id]]) for f in files if f.spec_id in positions),
+        meanings=lambda text: _meanings(text, type_),
+        show=lambda value: show_value(value, type_),
+        is_alias=is_alias,
+    )
 
 
 def unknown_field(problem: str, names: list[str]) -> Block:
@@ -82,11 +96,6 @@ def covering(live: LiveTable, files: Iterable[DataFile]) -> str | None:
             for spec_id, partition in dict.fromkeys((file.spec_id, file.partition) for file in files)
         ]
     )
-
-
-def _unquoted(text: str) -> str:
-    text = text.strip()
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
 def _meanings(text: str, type_: Primitive) -> list[Value]:

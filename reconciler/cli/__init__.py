@@ -2,43 +2,31 @@
 
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, NoReturn
 
 import typer
 
-from reconciler.cli import output
-from reconciler.cli.commands import (
-    apply,
-    compact,
-    finish,
-    history,
-    import_,
-    init,
-    plan,
-    rehearse,
-    schema,
-    status,
-    validate,
-)
+from reconciler.cli import output, project_commands, table_commands
 from reconciler.core.secrets import remember_secrets
 from reconciler.runtime.signals import handle_stop_signals
 
 _INTERRUPTED = 130  # what Typer makes of Ctrl-C
 _SHARED_OPTIONS = {"--project": 1, "--env": 1, "--debug": 0}
 
-COMMANDS: dict[str, Any] = {
-    "init": init.command,
-    "import": import_.command,
-    "validate": validate.command,
-    "plan": plan.command,
-    "rehearse": rehearse.command,
-    "apply": apply.command,
-    "status": status.command,
-    "history": history.command,
-    "compact": compact.command,
-    "finish": finish.command,
-    "schema": schema.command,
+COMMANDS: dict[str, Callable[..., None]] = {
+    "init": project_commands.init,
+    "import": project_commands.import_,
+    "validate": project_commands.validate,
+    "plan": table_commands.plan,
+    "rehearse": table_commands.rehearse,
+    "apply": table_commands.apply,
+    "status": table_commands.status,
+    "history": table_commands.history,
+    "compact": table_commands.compact,
+    "finish": table_commands.finish,
+    "schema": project_commands.schema,
 }
 """In the order that a newcomer meets them."""
 

@@ -16,7 +16,6 @@ from reconciler.core.plan import Plan, TablePlan
 from reconciler.core.secrets import public_uri, redact
 from reconciler.project.sources import PROJECT_FILE
 from reconciler.report import markdown
-from reconciler.report.annotations import Annotation
 from reconciler.run.git import folder_in_repository
 
 _SHORTEST_HIDDEN = 6
@@ -81,7 +80,7 @@ class PlanComment:
             try:
                 self._keep(lambda room: markdown.render_failure(message, room), create=True)
             except ReconcileError as error:
-                actions.annotate([Annotation("warning", str(error))])
+                actions.annotate([actions.Annotation("warning", str(error))])
             raise
 
     def _keep(self, render: Callable[[markdown.Room], str], *, create: bool) -> None:
@@ -92,4 +91,4 @@ class PlanComment:
                 "The plan is in the run's summary and not in a comment, because the token cannot write. That is so on "
                 "every fork; elsewhere, give the job `pull-requests: write`.\n"
             )
-            actions.annotate([Annotation("notice", message + str(refusal))])
+            actions.annotate([actions.Annotation("notice", message + str(refusal))])

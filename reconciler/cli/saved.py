@@ -19,8 +19,7 @@ from reconciler.report.json import parse_plan, render_json
 from reconciler.run.applying import require_applicable
 from reconciler.run.baseline import shapes
 from reconciler.run.checkout import same_table
-from reconciler.run.selection import select
-from reconciler.run.session import Session
+from reconciler.run.session import Session, select
 
 
 def save_plan(plan: Plan, path: Path) -> None:

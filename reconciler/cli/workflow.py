@@ -17,13 +17,11 @@ from reconciler.parsing.units import parse_duration, parse_size
 from reconciler.project.project import find_root, load_project
 from reconciler.report import markdown, text
 from reconciler.run import git
-from reconciler.run.applying import apply_plan
+from reconciler.run.applying import apply_plan, new_stamp
 from reconciler.run.baseline import Baseline, load_baseline, with_undeclared
 from reconciler.run.consumers.hazards import with_consumer_hazards
 from reconciler.run.planning import Only, make_plan
-from reconciler.run.selection import select
-from reconciler.run.session import Session
-from reconciler.run.stamp import new_stamp
+from reconciler.run.session import Session, select
 from reconciler.runtime.job import Budget, Job
 
 PlanFormat = Literal["text", "markdown", "json", "sql"]

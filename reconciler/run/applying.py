@@ -1,19 +1,23 @@
-"""Runs a plan. Before each write it looks again, and goes on only within what was reviewed."""
+"""Applies a plan. Before each write it reloads the table and reruns the rule, and does only what was reviewed."""
 
+import os
+import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 from reconciler.core.codes import Code
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block
 from reconciler.core.formats import TRAITS
+from reconciler.core.history import RunStamp
 from reconciler.core.plan import Done, Plan, TablePlan, TableResult
 from reconciler.core.policy import Policy
-from reconciler.core.step import DefinitionStep, MaintenanceStep, Step
+from reconciler.core.step import DefinitionStep, MaintenanceStep, Step, label_of
 from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
 from reconciler.core.units import count, some
 from reconciler.definition.identity import identify
@@ -26,8 +30,9 @@ from reconciler.maintenance.finishing import only_finishes
 from reconciler.maintenance.permitted import casts_doubt, permitted_policy
 from reconciler.maintenance.policy import policy_settings
 from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.tasks import task_of
+from reconciler.maintenance.tasks import TASKS, task_of
 from reconciler.ownership.messages import newly_unchecked
+from reconciler.run import git
 from reconciler.run.session import Session, explain
 from reconciler.runtime.job import Job
 
@@ -40,6 +45,12 @@ class _Stop(Exception):
 
     def __init__(self, *blocks: Block) -> None:
         self.blocks = blocks
+
+
+def new_stamp(root: Path) -> RunStamp:
+    commit = git.head(root) or os.environ.get("GITHUB_SHA")
+    labels = tuple(label_of(task.step) for task in TASKS)
+    return RunStamp(uuid.uuid4().hex[:12], datetime.now(UTC).isoformat(timespec="milliseconds"), commit, labels)
 
 
 def require_applicable(session: Session, plan: Plan) -> None:

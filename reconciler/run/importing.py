@@ -15,9 +15,8 @@ from reconciler.project.imported import file_names, table_file
 from reconciler.project.json_schema import schema_file, schema_text
 from reconciler.project.project import Loader
 from reconciler.project.reimport import OldFile
-from reconciler.project.scaffold.writing import create_file
-from reconciler.run.selection import select
-from reconciler.run.session import Session, explain
+from reconciler.project.scaffold import create_file
+from reconciler.run.session import Session, explain, select
 from reconciler.runtime.threads import workers
 
 

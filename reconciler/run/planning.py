@@ -1,4 +1,4 @@
-"""Observes each table, fetches what the rules ask, and gathers their findings into a plan."""
+"""Makes a plan: loads each table, runs the rules, fetches the facts that they ask for, and collects the findings."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from reconciler.core.plan import Plan, TablePlan
 from reconciler.core.policy import Policy
 from reconciler.core.record import Record
 from reconciler.core.step import MaintenanceStep
-from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
+from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, Definition, LiveTable
 from reconciler.definition.hazards import definition_hazards, inherited_deletions
 from reconciler.definition.identity import identify, is_leaving, rename_pending, successor
 from reconciler.definition.outline import outline
@@ -97,6 +97,21 @@ def plan_step(session: Session, name: TableName, step: MaintenanceStep) -> Plan:
     tables = () if table.is_quiet else (table,)
     up_to_date = int(not (table.steps or table.blocked))
     return Plan(environment.name, session.address, environment.catalog_name, tables, up_to_date, maintenance_only=True)
+
+
+def plan_finishing(session: Session) -> Plan:
+    """Covers every table of the environment, declared or not. One table's failure is that table's alone."""
+    tables: list[TablePlan] = []
+    for format_ in session.formats:
+        for name in sorted(session.backend(format_).unfinished()):
+            try:
+                tables += plan_step(session, name, FinishCompaction()).tables
+            except (ReconcileError, OSError) as error:
+                tables.append(
+                    TablePlan(DeclaredTable(name, Definition(columns=()), format_), name, error=explain(error))
+                )
+    environment = session.project.environment
+    return Plan(environment.name, session.address, environment.catalog_name, tuple(tables), maintenance_only=True)
 
 
 def recorded_policy(live: LiveTable) -> Policy:

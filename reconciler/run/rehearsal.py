@@ -15,7 +15,7 @@ from reconciler.formats import FORMATS
 from reconciler.run.session import Session, explain
 
 
-def rehearse(session: Session, table: TablePlan, rows: int) -> Rehearsal:
+def rehearse_table(session: Session, table: TablePlan, rows: int) -> Rehearsal:
     if table.blocked or table.error:
         return Rehearsal(table, "blocked" if table.blocked else "failed")
     checks: list[str] = []

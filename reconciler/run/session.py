@@ -1,9 +1,11 @@
-"""One run's connections, and what it has learnt that holds for all tables."""
+"""Holds one run's connections and what it knows about all tables, and picks the tables that the run works on."""
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -22,6 +24,7 @@ from reconciler.ownership.questions import NeighbourQuestion
 if TYPE_CHECKING:
     from reconciler.neighbours.answers import NeighbourAnswers
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
@@ -118,3 +121,20 @@ class Session:
                 own = next((b.catalog for b in map(self.backend, self.formats) if b.catalog), None)
                 self._neighbours = NeighbourAnswers(self.project, own)
             return self._neighbours
+
+
+def select(items: Iterable[Item], name: Callable[[Item], TableName], patterns: Sequence[str], among: str) -> list[Item]:
+    """All of `items` if there is no pattern. `among` says what they are, for the error when one matches nothing."""
+    candidates = list(items)
+    chosen: set[int] = set()
+    for pattern in patterns:
+        matching = {i for i, item in enumerate(candidates) if _matches(name(item), pattern)}
+        if not matching:
+            close = get_close_matches(pattern, [show_table(name(item)) for item in candidates], n=1)
+            raise ReconcileError(f"{pattern} matches no {among}" + (f"; did you mean {close[0]}?" if close else ""))
+        chosen |= matching
+    return [item for i, item in enumerate(candidates) if i in chosen or not patterns]
+
+
+def _matches(name: TableName, pattern: str) -> bool:
+    return pattern == show_table(name) or fnmatchcase(".".join(name), pattern)

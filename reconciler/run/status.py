@@ -11,8 +11,7 @@ from reconciler.formats import FORMATS
 from reconciler.maintenance.health import Health, Status, assess
 from reconciler.maintenance.timeline import SnapshotTimeline
 from reconciler.run.planning import make_plan, recorded_policy
-from reconciler.run.selection import select
-from reconciler.run.session import Session, explain
+from reconciler.run.session import Session, explain, select
 from reconciler.runtime.job import Progress
 from reconciler.runtime.threads import workers
 

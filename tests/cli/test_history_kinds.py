@@ -7,7 +7,7 @@ from pathlib import Path
 from reconciler.core.history import KEPT, RunStamp, history_property, read_history
 from reconciler.core.step import label_of
 from reconciler.maintenance.tasks import TASKS
-from reconciler.run.stamp import new_stamp
+from reconciler.run.applying import new_stamp
 
 DROP, EXPIRY, COMPACTION = "drop column email string", "expire rows ts < 2020-01-01", "compact 5 files"
 RUNS = count()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from reconciler.project.scaffold import workflows
+from reconciler.project import scaffold
 from tests.cli.repository import column_names, commit, git, table
 from tests.cli.runner import Runner
 
@@ -17,7 +17,7 @@ PULL = "refs/pull/7/merge"
 @pytest.fixture
 def runner(lake, github, tmp_path):
     """`lake` is the repository on GitHub. Its catalog's address is a secret, and it has `ods.orders` applied."""
-    for path, text in workflows.workflow_files().items():
+    for path, text in scaffold.workflow_files().items():
         (lake.root / path).parent.mkdir(parents=True, exist_ok=True)
         (lake.root / path).write_text(text)
     lake.declare(table())
@@ -133,7 +133,7 @@ def test_the_action_says_when_it_has_no_source(runner):
 
 
 def test_nothing_can_cancel_an_apply():
-    files = {path: yaml.safe_load(text) for path, text in workflows.workflow_files().items() if "/workflows/" in path}
+    files = {path: yaml.safe_load(text) for path, text in scaffold.workflow_files().items() if "/workflows/" in path}
     groups = [workflow["concurrency"]["group"] for workflow in files.values()]
     assert len(set(groups)) == len(groups)
     for name in ("apply", "maintain"):
@@ -143,9 +143,9 @@ def test_nothing_can_cancel_an_apply():
 
 
 def test_this_repository_runs_what_init_writes(monkeypatch):
-    monkeypatch.setattr(workflows, "install_source", lambda: "")
-    for path, text in workflows.workflow_files().items():
-        if path == workflows.ACTION:
+    monkeypatch.setattr(scaffold, "install_source", lambda: "")
+    for path, text in scaffold.workflow_files().items():
+        if path == scaffold.ACTION:
             assert (ROOT / "action.yml").read_text() == text
         else:
             ours = yaml.safe_load((ROOT / path).read_text())
@@ -169,9 +169,9 @@ def test_this_repositorys_workflows_pass_though_each_job_has_an_empty_catalog(gi
 
 
 def test_a_project_in_a_subfolder_has_its_workflows_at_the_top():
-    files = workflows.workflow_files("data/lake/")
+    files = scaffold.workflow_files("data/lake/")
     assert all(path.startswith("../../.github/") for path in files)
-    assert yaml.safe_load(files[f"../../{workflows.ACTION}"])["inputs"]["project"]["default"] == "data/lake"
+    assert yaml.safe_load(files[f"../../{scaffold.ACTION}"])["inputs"]["project"]["default"] == "data/lake"
 
 
 @pytest.mark.installs
@@ -186,5 +186,5 @@ def test_the_action_installs_from_where_init_was_installed(monkeypatch, tmp_path
     (info := tmp_path / "lakehouse_reconcile-1.dist-info").mkdir()
     (info / "direct_url.json").write_text('{"url": "https://me:pw@git.example/r", "vcs_info": {"commit_id": "abc"}}')
     monkeypatch.syspath_prepend(tmp_path)
-    action = yaml.safe_load(workflows.workflow_files()[workflows.ACTION])
+    action = yaml.safe_load(scaffold.workflow_files()[scaffold.ACTION])
     assert action["inputs"]["source"]["default"] == "git+https://git.example/r@abc"

@@ -33,7 +33,8 @@ def test_help_lists_every_command_in_order_and_imports_nothing_heavy():
     )
     listed = re.findall(r"^\W ([a-z]+)  ", re.sub(r"\x1b\[[\d;]*m", "", done.stdout), re.M)
     assert listed == list(COMMANDS)
-    assert set(listed) == {file.stem.rstrip("_") for file in (ROOT / "reconciler/cli/commands").glob("[a-z]*.py")}
+    source = "".join(file.read_text() for file in (ROOT / "reconciler/cli").glob("*_commands.py"))
+    assert set(listed) == set(re.findall(r"^def ([a-z]+)_?\(", source, re.M))
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"pyiceberg", "pyarrow", "pydantic", "requests", "sqlglot", "yaml"}
 

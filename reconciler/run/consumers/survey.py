@@ -9,8 +9,7 @@ from pathlib import Path
 from reconciler.core.names import TableName
 from reconciler.core.project import Project
 from reconciler.core.units import MIB, show_size
-from reconciler.run.consumers.queries import Statement, Unparsed, Use, is_opaque, parse
-from reconciler.run.consumers.templates import expand
+from reconciler.run.consumers.queries import Statement, Unparsed, Use, expand, is_opaque, parse
 
 _LARGEST_FILE = MIB
 

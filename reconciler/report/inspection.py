@@ -1,12 +1,15 @@
-"""The health of tables, as text and JSON."""
+"""The output of `status`, `history` and `rehearse`, as text and as JSON."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from reconciler.core.names import show_table
+from reconciler.core.history import KEPT, Entry
+from reconciler.core.names import TableName, show_table
 from reconciler.core.units import count, show_size
+from reconciler.definition.rehearsal import Rehearsal
 from reconciler.maintenance.health import ON_TARGET, Bucket, Health, Status
 from reconciler.report import text
 from reconciler.report.json import FORMAT_VERSION, to_json
@@ -141,3 +144,55 @@ def _document(status: Status) -> dict[str, Any]:
         "drift": [step.summary for step in drift.steps] + [block.message for block in drift.blocked] if drift else [],
         "error": status.error or (drift.error if drift else None),
     }
+
+
+def history_lines(name: TableName, entries: Sequence[Entry]) -> Iterator[Line]:
+    if not entries:
+        yield Line(f"No apply has changed {show_table(name)}.")
+    for entry in entries:
+        commit = f"  git {entry.git_commit[:12]}" if entry.git_commit else ""
+        yield Line(f"{entry.time[:19].replace('T', ' ')} UTC{commit}", "title")
+        yield from (Line(text.INDENT + step) for step in entry.steps)
+        if entry.more_steps:
+            yield Line(f"{text.INDENT}and {count(entry.more_steps, 'more step')}")
+        starts = {"metadata": entry.metadata_location, "snapshot": entry.snapshot_id}
+        yield from (Line(f"{text.INDENT}from {what} {start}", "quiet") for what, start in starts.items() if start)
+        yield Line()
+    if any(sum(entry.kind == kind for entry in entries) >= kept for kind, kept in KEPT.items()):
+        kept = f"{KEPT['definition']} definition changes, {KEPT['rows']} row expiries and {KEPT['maintenance']}"
+        yield Line(f"A table keeps its last {kept} other maintenance runs.", "quiet")
+
+
+def history_json(name: TableName, entries: Sequence[Entry]) -> str:
+    applies = [
+        entry.to_stored().model_dump(exclude={"last_commit", "sequence"}) | {"kind": entry.kind} for entry in entries
+    ]
+    return to_json({"format_version": FORMAT_VERSION, "table": show_table(name), "applies": applies})
+
+
+def rehearsal_lines(rehearsals: Sequence[Rehearsal]) -> Iterator[Line]:
+    for each in rehearsals:
+        yield Line(f"{text.table_sign(each.table)} {show_table(each.table.name)}", "title")
+        yield from text.table_lines(each.table)
+        yield from (Line(f"{text.INDENT}✓ {check}", "add") for check in each.checks)
+        if each.outcome == "skipped":
+            yield Line(f"{text.INDENT}! not rehearsable: {each.reason}", "warn")
+        elif each.reason:
+            yield Line(f"{text.INDENT}x failed: {each.reason}", "remove")
+        yield Line()
+    tally = ", ".join(f"{number:,} {outcome}" for outcome, number in Counter(r.outcome for r in rehearsals).items())
+    yield Line(f"Rehearsal: {tally}. No live table was written." if tally else "No changes to rehearse.", "title")
+
+
+def rehearsal_json(environment: str, rehearsals: Sequence[Rehearsal]) -> str:
+    tables = [
+        {
+            "table": show_table(each.table.name),
+            "steps": [step.summary for step in each.table.steps],
+            "outcome": each.outcome,
+            "checks": each.checks,
+            "reason": each.reason or each.table.error or "\n".join(b.message for b in each.table.blocked) or None,
+        }
+        for each in rehearsals
+    ]
+    return to_json({"format_version": FORMAT_VERSION, "environment": environment, "tables": tables})

@@ -1,0 +1,89 @@
+"""The commands that write or check a project's files.
+
+Each command imports what it needs when it runs, so that `reconcile --help` starts quickly.
+"""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from reconciler.cli import options, output
+from reconciler.core.errors import ReconcileError
+from reconciler.core.names import show_table
+from reconciler.core.units import count
+from reconciler.report.lines import Line, Tone
+
+_MARKS: dict[str, tuple[str, Tone]] = {"written": ("+", "add"), "skipped": ("=", "quiet"), "failed": ("!", "remove")}
+
+
+def init(
+    project: Annotated[Path, typer.Option("--project", metavar="DIR", help="Where to start it.")] = Path(),
+    debug: options.Debug = False,
+) -> None:
+    """Write a starter project, with its GitHub workflows. Overwrites nothing."""
+    from reconciler.project.scaffold import ACTION, install_source, start_project
+    from reconciler.run.git import folder_in_repository
+
+    project.mkdir(parents=True, exist_ok=True)
+    files = start_project(project, folder_in_repository(project))
+    output.show(Line(f"+ {file}", "add") if new else Line(f"= {file}  kept", "quiet") for file, new in files.items())
+    action = next(file for file in files if file.endswith(ACTION))
+    if files[action] and not install_source():
+        output.say(f"Before the workflows can run, set the default of `source` in {action} to reconcile's git URL.")
+    output.say("Next: reconcile apply, or add your catalog to reconcile.yaml and run reconcile import.")
+
+
+def import_(
+    tables: options.Tables = None,
+    force: Annotated[bool, typer.Option("--force", help="Rewrite the files of tables that are declared.")] = False,
+    project: options.ProjectDir = None,
+    env: options.Env = None,
+    debug: options.Debug = False,
+) -> None:
+    """Write files for live tables. Switches on no compaction or deletion."""
+    from reconciler.cli import workflow
+    from reconciler.run.importing import import_tables
+
+    totals: Counter[str] = Counter()
+    with workflow.open_session(workflow.open_project(project, env)) as session:
+        for each in import_tables(session, tables or [], force=force):
+            mark, tone = _MARKS[each.outcome]
+            output.show([Line(f"{mark} {show_table(each.table)}  {each.detail}", tone)])
+            totals[each.outcome] += 1
+    rest = "".join(f", {totals[outcome]:,} {outcome}" for outcome in ("skipped", "failed") if totals[outcome])
+    advice = " Next: reconcile plan" + (f" --env {env}" if env else "") if totals["written"] else ""
+    output.say(f"Imported {count(totals['written'], 'table')}{rest}.{advice}")
+    raise typer.Exit(1 if totals["failed"] else 0)
+
+
+def validate(project: options.ProjectDir = None, env: options.Env = None, debug: options.Debug = False) -> None:
+    """Check the files, offline: in every environment, unless --env names one."""
+    from reconciler.catalogs.keys import warn_of_unknown_keys
+    from reconciler.cli.workflow import project_root
+    from reconciler.project.project import load_environments
+    from reconciler.project.sources import PROJECT_FILE, TABLES
+
+    root = project_root(project)
+    projects = load_environments(root, env)
+    if not (root / PROJECT_FILE).exists() and not (root / TABLES).exists():
+        raise ReconcileError(f"{root} has no {PROJECT_FILE} and no {TABLES}/: start a project with `reconcile init`")
+    for each in projects:
+        warn_of_unknown_keys(each.environment.catalog_name, each.environment.catalog)
+    counts = (f"{count(len(each.declarations), 'table')} in {each.environment.name}" for each in projects)
+    output.say(f"Valid: {', '.join(counts)}.")
+
+
+def schema(
+    kind: Annotated[
+        Literal["table", "defaults", "project"],
+        typer.Option("--for", help="A table's file, a _defaults.yaml, or reconcile.yaml."),
+    ] = "table",
+    project: options.ProjectDir = None,
+    debug: options.Debug = False,
+) -> None:
+    """Print the JSON Schema of the files, for editors."""
+    from reconciler.project.json_schema import schema_text
+
+    output.write(schema_text(kind))

@@ -1,1 +1,1 @@
-"""Classic Hive and Spark tables, through a metastore's Thrift service."""
+"""Classic Hive and Spark tables, which are reached through a Hive Metastore's Thrift service."""

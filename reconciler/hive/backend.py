@@ -1,4 +1,4 @@
-"""Routes the loop's calls. PyArrow and Spark are imported when files are first opened."""
+"""The backend for Hive tables. It imports PyArrow and Spark only when a data file has to be opened."""
 
 import threading
 from collections.abc import Iterator
@@ -49,10 +49,10 @@ class HiveBackend:
         self._footers: dict[tuple[str, hive.File], hive.Footer] = {}
         self._listed: dict[TableName, bool] | None = None
         self._listing = threading.Lock()
-        self._metastore.repeatable("get_all_databases")  # an unreachable metastore is one error, not one per table
+        self._metastore.repeatable("get_all_databases")  # report an unreachable metastore once, not for every table
 
     def _tables(self) -> dict[TableName, bool]:
-        """Each table, and whether a run has flagged it. A database that we may not read has none."""
+        """List the tables, each with whether a run has flagged it. A database that cannot be read is skipped."""
         with self._listing:
             if self._listed is None:
                 self._listed = {
@@ -92,10 +92,10 @@ class HiveBackend:
         drop.forget_drop(self._metastore, change.result.name)
 
     def rehearse(self, live: LiveTable | None, change: Change, rows: int) -> Iterator[str]:
-        raise NotRehearsable("a Hive table's definition lives in the metastore, and has no copy to try it on")
+        raise NotRehearsable("a Hive table's definition lives in the metastore, so there is no copy to try the change on")
 
     def drop(self, name: TableName, live: LiveTable | None, step: DropTable, job: Job) -> Done:
-        if live and not step.with_data:  # else the files kept could hold some rows twice
+        if live and not step.with_data:  # finish open swaps, or the kept files could hold rows twice
             if CLAIM in (live.handle.parameters or {}):
                 staged.bring_home(self._metastore, self._storage, live, job)
             if live.unfinished:

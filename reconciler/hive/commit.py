@@ -1,4 +1,4 @@
-"""The one function that changes a table's entry."""
+"""Changes a table's entry, which is its Thrift `Table` in the metastore. Every change goes through here."""
 
 import copy
 import time
@@ -21,6 +21,7 @@ def context(**properties: str) -> Any:
 
 
 def reload(metastore: Metastore, name: TableName, expected: str) -> Any:
+    """Read the table's entry again. Raise `Conflict` unless its identity is still `expected`."""
     entry = metastore.table(*name)
     if entry is None or identity(entry) != expected:
         raise Conflict("the table was dropped or replaced meanwhile")
@@ -30,10 +31,11 @@ def reload(metastore: Metastore, name: TableName, expected: str) -> Any:
 def alter_table(
     metastore: Metastore, name: TableName, expected: str, edit: Callable[[Any], None], *, cascade: bool = False
 ) -> None:
-    """Read the entry, `edit` it in place, and send it back. `edit` raises if the entry is not as it must be.
+    """Read the entry, `edit` it in place, and send it back. `edit` may raise to refuse the change.
 
-    The call replaces the whole entry. Spark takes no lock for that, so ours would keep nobody out, and would stall
-    Hive's readers after a kill. Hive 2.3.10 and 4 can check that the entry is still the one that was read.
+    The call replaces the whole entry. We take no lock: Spark takes none, so ours would not keep it out, and would stall
+    Hive's readers after a kill. Instead, Hive 2.3.10 and 4 check that the entry's DDL time is still the one that was
+    read.
     """
     for attempts_left in reversed(range(_ATTEMPTS)):
         old = reload(metastore, name, expected)

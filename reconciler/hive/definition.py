@@ -73,9 +73,9 @@ def create(metastore: Metastore, storage: Storage, change: Change, stamp: RunSta
 
 
 def _free_folder(storage: Storage, database: Any, name: str) -> str:
-    """A dropped or renamed table may have left the usual folder behind, and its rows must not become this one's."""
+    """Choose a new table's folder. If a dropped or renamed table may have left the default one, add a suffix."""
     usual = f"{database.locationUri.rstrip('/')}/{name}"
-    with contextlib.suppress(OSError, ReconcileError):  # a definition needs no access to storage
+    with contextlib.suppress(OSError, ReconcileError):  # creating a table must work without storage access
         if usual not in storage.list_folder(database.locationUri)[1] and not storage.holds_files(usual):
             return usual
     return f"{usual}-{uuid.uuid4().hex[:8]}"
@@ -185,7 +185,7 @@ def _change_columns(entry: Any, live: LiveTable, steps: tuple[DefinitionStep, ..
             for column in (*listed, *(entry.partitionKeys or ())):
                 if (column.name.lower(),) == tuple(name.lower() for name in step.path):
                     column.comment = step.new
-    # A table of Hive's own gets Spark's schema only for what its list cannot say, such as letter case.
+    # A table that Hive created gets Spark's schema only if the metastore's columns lose something, like letter case.
     if schema.stored_fields(entry.parameters) or list(map(schema.read_field, fields)) != entries.listed_columns(entry):
         schema.store_fields(entry.parameters, fields)
         schema.store_partition_names(entry.parameters, keys)

@@ -1,7 +1,7 @@
-"""Drops a table, with or without its files, so that a kill at any point can be made good.
+"""Drops a table, with or without its files, in such a way that the next run can finish after a kill.
 
-The metastore is never asked to delete: it spares an external table's files, and with a managed table's it takes
-those of any table that shares a folder.
+The metastore is never asked to delete files. It would leave an external table's files, and for a managed table it would
+also delete those of any other table that shares a folder.
 """
 
 from reconciler.catalogs.metastore import Metastore, Refused
@@ -26,7 +26,7 @@ from reconciler.storage.deletion import Ownership
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.purge import purge
 
-_ROUND = 10_000
+_FILES_PER_ROUND = 10_000
 
 
 def _parameters(metastore: Metastore, name: TableName) -> dict[str, str]:
@@ -39,7 +39,7 @@ def earlier_drop(metastore: Metastore, name: TableName) -> DropTrace:
 
 
 def _folders(metastore: Metastore, name: TableName, live: LiveTable | None) -> tuple[str, tuple[str, ...]]:
-    """The table's own folder, and all that hold its files."""
+    """Return the table's own folder, and all the folders that hold its files."""
     if live is not None:
         location = live.definition.location or ""
         return location, locations.outermost([location, *(each.home for each in partitions(metastore, live.handle))])
@@ -54,11 +54,12 @@ def _files(storage: Storage, folders: tuple[str, ...]) -> list[StoredFile]:
 
 
 def scope(metastore: Metastore, storage: Storage, name: TableName, live: LiveTable | None) -> DropScope:
+    """Find the folders that a drop with data would empty, and count their files and bytes."""
     location, folders = _folders(metastore, name, live)
     if live and live.unfinished:  # a stopped expiry may have left files in a folder that no partition names any more
         folders = locations.outermost([*folders, *(each.home for each in open_runs(metastore, storage, live).expiries)])
     if any(map(locations.is_store_root, folders)):
-        return DropScope(folders)  # it will be blocked: do not list a whole bucket first
+        return DropScope(folders)  # the drop will be blocked, so do not list a whole bucket
     files = _files(storage, folders)
     outside = tuple(folder for folder in folders if not locations.contains(location, folder))
     return DropScope(folders, len(files), sum(file.size for file in files), outside_partitions=outside)
@@ -81,13 +82,13 @@ def drop_table(
 
     if step.with_data:
         files = _files(storage, step.folders)
-        rounds = [[file.location for file in files[at : at + _ROUND]] for at in range(0, len(files), _ROUND)]
+        rounds = [[file.location for file in files[at : at + _FILES_PER_ROUND]] for at in range(0, len(files), _FILES_PER_ROUND)]
         owner = Ownership(step.folders, gc_enabled=live is None or live.gc_enabled)
         message = purge(storage, name, rounds, sum(file.size for file in files), owner, job)
         delete_work_folders(storage, location, live)
     else:
         message = (
-            f"dropped, with its files kept; to have it back, declare it with `location: {location}`, and run "
+            f"dropped, with its files kept; to restore it, declare it with `location: {location}`, and run "
             "MSCK REPAIR TABLE if it has partitions"
         )
     metastore.update_database(name[0], *drop_trace.finish(_parameters(metastore, name), name[1], step.identity))
@@ -95,7 +96,7 @@ def drop_table(
 
 
 def _drop_entry(metastore: Metastore, name: TableName, identity: str) -> None:
-    """`Conflict` if the entry went without the metastore confirming our drop: it may only have been renamed."""
+    """Drop the entry. Raise `Conflict` if it is gone with no confirmation, since it may only have been renamed."""
     try:
         reload(metastore, name, identity)  # the call takes a name, and would drop whatever has it
         metastore.once("drop_table", *name, False)
@@ -106,10 +107,11 @@ def _drop_entry(metastore: Metastore, name: TableName, identity: str) -> None:
     except Transient as failure:
         entry = metastore.table(*name)
         if entry is not None and entries.identity(entry) == identity:
-            raise UnknownOutcome(f"{failure}. No file was deleted: apply again") from failure
+            raise UnknownOutcome(f"{failure}. No file was deleted. Apply again") from failure
     raise Conflict("the table was dropped, renamed or replaced meanwhile")
 
 
 def forget_drop(metastore: Metastore, name: TableName) -> None:
+    """Remove what an earlier drop of this name has recorded in the database's parameters."""
     if stale := drop_trace.forget(_parameters(metastore, name), name[1]):
         metastore.update_database(name[0], {}, stale)

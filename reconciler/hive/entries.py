@@ -1,4 +1,4 @@
-"""Reads a metastore's entry for a table as Spark does."""
+"""Interprets a table's entry, which is its Thrift `Table` in the metastore, as Spark does."""
 
 from collections.abc import Mapping
 from itertools import count
@@ -26,7 +26,7 @@ _INPUT_FORMATS = {"sequencefile": "sequencefile", "rcfile": "rcfile", "textinput
 
 
 def provider(entry: Any) -> str | None:
-    """What follows USING, for a table that was made so."""
+    """Return the data source of a table that was created with `USING`, or None for any other table."""
     name: str = (entry.parameters or {}).get(PROVIDER, "hive").lower()
     if name.startswith("org.apache.spark.sql."):
         return next((each for each in _PROVIDERS if each in name.split(".")), name)
@@ -34,7 +34,7 @@ def provider(entry: Any) -> str | None:
 
 
 def occupant(entry: Any) -> OtherObject | None:
-    """What the entry is, if not a folder of files that all count."""
+    """Say what the entry is if it is no plain Hive table, in whose folders every visible file holds rows."""
     name, parameters = (entry.dbName, entry.tableName), entry.parameters or {}
     if "VIEW" in (entry.tableType or ""):
         return OtherObject(name, "a view")
@@ -58,7 +58,7 @@ def path_key(entry: Any) -> str | None:
 
 
 def stored_location(entry: Any) -> str:
-    """Where readers are sent. A USING table's real location is its serde's `path`."""
+    """Return the location that queries read. For a USING table, that is its serde's `path`."""
     location: str = (entry.sd and entry.sd.location) or ""
     if provider(entry) and (key := path_key(entry)):
         path = serde_parameters(entry)[key]
@@ -80,7 +80,7 @@ def stored_as(entry: Any) -> str:
 
 
 def identity(entry: Any) -> str:
-    """A metastore gives a table no id, and counts its creation time in seconds."""
+    """Make an id for the table. The metastore gives it none, and records its creation time only to the second."""
     return "-".join(filter(None, ("hive", str(entry.createTime), (entry.parameters or {}).get(ID))))
 
 
@@ -90,7 +90,7 @@ def is_flagged(entry: Any) -> bool:
 
 
 def spark_fields(entry: Any) -> list[schema.Json] | None:
-    """Spark's own columns, unless it ignores them because Hive has changed the table since."""
+    """Return Spark's own schema, or None if there is none or Spark ignores it because Hive has changed the columns."""
     fields = schema.stored_fields(entry.parameters or {})
     if fields is None or provider(entry):
         return fields
@@ -160,7 +160,7 @@ def observe(name: TableName, entry: Any) -> LiveTable | OtherObject:
 
 
 def is_spark_only(entry: Any) -> bool:
-    """Spark lists a dummy column, or none, for a table that Hive could not read."""
+    """Whether Hive cannot read the table. For such a table, Spark gives the metastore a dummy column or none."""
     listed = [(each.name, each.type) for each in entry.sd.cols or ()]
     return bool(provider(entry)) and listed in ([], [DUMMY_COLUMN]) and file_format(entry.sd) == "sequencefile"
 

@@ -1,6 +1,7 @@
-"""Drops expired partitions: journal the files, drop the entry, delete those files.
+"""Drops expired partitions. For each, it journals the files, drops the entry, and then deletes those files.
 
-Queries lose all of a partition's rows at once, with its entry. After a kill, the journal says what is left to delete.
+Queries lose all of a partition's rows at once, when its entry is dropped. After a kill, the journal says which files
+are left to delete.
 """
 
 import uuid
@@ -68,7 +69,7 @@ def _creation_time(run: Run, partition: Partition) -> int:
 
 
 def _drop_entry(run: Run, partition: Partition, journal: ExpiryJournal, file: JournalFile) -> None:
-    """Return only if the entry is known to be gone, and no other partition has its folder."""
+    """Drop the partition's entry. Raise unless it is known to be gone and no other partition uses its folder."""
     for attempt in range(_ATTEMPTS):
         try:
             run.check()
@@ -119,7 +120,7 @@ def delete_files(run: Run, journal: ExpiryJournal, file: JournalFile) -> bool:
 
 
 def _remove_folders(storage: Storage, folder: str, table: str) -> None:
-    """With the levels above it that it leaves empty, short of the table's own."""
+    """Remove an emptied folder, and then each parent that this leaves empty, but never the table's own folder."""
     while not locations.contains(folder, table):
         remove_empty_folders(storage, folder)
         folder = folder.rpartition("/")[0]

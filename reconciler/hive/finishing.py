@@ -25,7 +25,7 @@ def open_runs(metastore: Metastore, storage: Storage, live: LiveTable) -> Runs:
         try:
             journal = file.load()
         except ReconcileError:
-            continue  # finishing reports it, after it has finished the others
+            continue  # `Finisher` reports it, after it has finished the others
         if isinstance(journal, SwapJournal):
             swaps.append(journal.label)
         elif journal and expiry.has_begun(metastore, storage, live, journal):
@@ -41,12 +41,13 @@ class Finisher:
     live: LiveTable
     job: Job
     may_delete: Collection[str] | None
-    """The folders of the expired partitions that have passed the guards. With None, every expiry keeps its files."""
+    """The folders of the expired partitions that have passed the guards. If None, no expired file is deleted."""
     _messages: list[str] = field(default_factory=list)
     _failures: list[Exception] = field(default_factory=list)
 
     def finish_runs(self) -> list[str]:
-        """Return what to report. A journal that cannot be finished holds up no other."""
+        """Finish the work of stopped runs, and return messages for the user. One failed journal does not stop others.
+        """
         for folder in run_folders(self.storage, self.live):
             self._finish_run(Run(self.metastore, self.storage, self.live, self.job, folder))
         if self._failures:
@@ -54,7 +55,7 @@ class Finisher:
         return list(dict.fromkeys(self._messages))
 
     def _finish_run(self, run: Run) -> None:
-        """A run that is silent may only be paused. It keeps its drafts, and all work that queries cannot notice."""
+        """A silent run may only be paused, so its drafts stay, and so does any swap that queries cannot notice yet."""
         state = state_of(self.storage, run.folder, lambda: bool(journal_files(self.storage, run.folder)))
         for file in journal_files(self.storage, run.folder) if state != "working" else ():
             try:
@@ -64,7 +65,7 @@ class Finisher:
         if state == "ended":
             run.end()
         else:
-            self._messages.append("left alone the files of another run, which has been at work in the last ten minutes")
+            self._messages.append("left alone the files of another run, which was active in the last ten minutes")
 
     def _finish_journal(self, run: Run, file: JournalFile, *, has_ended: bool) -> None:
         journal = file.load()

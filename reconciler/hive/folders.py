@@ -1,4 +1,4 @@
-"""The files in the folders of a table's partitions."""
+"""Lists and deletes the files in the folders of a table's partitions."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -21,6 +21,7 @@ _LOGS = ("_spark_metadata", "_delta_log", ".hoodie")
 
 
 def for_each(work: Callable[[Key], Value], keys: Iterable[Key]) -> dict[Key, Value]:
+    """Call `work` once for each distinct key, on several threads, and return the results by key."""
     distinct = list(dict.fromkeys(keys))
     with workers(_THREADS) as pool:
         return dict(zip(distinct, pool.map(work, distinct), strict=True))
@@ -31,7 +32,7 @@ def base_name(location: str) -> str:
 
 
 def as_file(stored: StoredFile, folder: str | None = None) -> File:
-    """Named by its path in `folder`, or by its base name."""
+    """Convert a listed file. Its name is its path within `folder`, or its base name if no folder is given."""
     name = base_name(stored.location) if folder is None else stored.location.removeprefix(f"{folder}/")
     return File(name, stored.size, stored.modified_ms, stored.etag)
 
@@ -57,7 +58,7 @@ def weight(storage: Storage, folder: str) -> tuple[int, int]:
 
 
 def inventory(storage: Storage, found: tuple[Partition, ...]) -> Inventory:
-    """Rows are not counted: that would open every file."""
+    """List the table's data files. Their rows are not counted, because that would open every file."""
     listed = for_each(lambda each: list(visible_files(storage, each.location)), found)
     data = (
         DataFile(
@@ -74,11 +75,12 @@ def inventory(storage: Storage, found: tuple[Partition, ...]) -> Inventory:
 
 
 def file_logs(storage: Storage, table: str) -> tuple[str, ...]:
+    """Return the subfolders in which Structured Streaming, Delta Lake or Hudi lists the table's files."""
     return tuple(name for name in map(base_name, storage.list_folder(table)[1]) if name in _LOGS)
 
 
 def other_metadata(storage: Storage, folders: tuple[str, ...]) -> tuple[str, ...]:
-    """The traces of an Iceberg, Delta Lake or Hudi table that shares these folders."""
+    """Return the metadata files of any Iceberg, Delta Lake or Hudi table in these folders."""
     return tuple(
         file.location
         for folder in folders
@@ -89,7 +91,11 @@ def other_metadata(storage: Storage, folders: tuple[str, ...]) -> tuple[str, ...
 
 
 def delete_or_raise(storage: Storage, folder: str, files: Iterable[str]) -> None:
-    """The rules start no work under `gc.enabled=false`. A swap that has begun must end, or its rows would double."""
+    """Delete files inside `folder`, and raise if one of them cannot be deleted.
+
+    This ignores `gc.enabled=false`. The rules start no work on such a table, but a swap that has begun must be
+    finished, or the partition would hold its rows twice.
+    """
     _require_deleted(delete_files(storage, files, Ownership((folder,), gc_enabled=True)))
 
 
@@ -104,7 +110,7 @@ def delete_unchanged(storage: Storage, folder: str, files: Iterable[File]) -> li
 
 
 def delete_folder(storage: Storage, folder: str) -> None:
-    """Only for a folder of our own, such as one with drafts."""
+    """Delete a folder with all its files. Use this only on reconcile's own folders, such as one with drafts."""
     delete_or_raise(storage, folder, [file.location for file in storage.list_files(folder)])
     remove_empty_folders(storage, folder)
 

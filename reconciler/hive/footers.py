@@ -1,4 +1,4 @@
-"""What a Parquet or ORC file says of itself, read without a JVM."""
+"""Reads the footer of a Parquet or ORC file, without a JVM, to find out whether a rewrite would change its values."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -28,7 +28,7 @@ _FIRST_SAFE_VALUE = {
     "TIMESTAMP_MICROS": _FIRST_SAFE_SECOND * 10**6,
     "INT96": _FIRST_SAFE_SECOND * 10**6,
 }
-"""From these on, the Julian and the Gregorian calendar give a stored number the same meaning."""
+"""From these values on, a stored number means the same in the Julian and the Gregorian calendar."""
 _NAMES = {
     "int8": "tinyint",
     "int16": "smallint",
@@ -92,7 +92,11 @@ def _zone_marks(metadata: Any, encodings: frozenset[str]) -> Marks:
 
 
 def _may_hold_old_values(source: Any, file: Any, calendar: Marks) -> bool:
-    """Statistics answer where there are any. INT96 has none, so it is read, unless Spark wrote it as it would now."""
+    """Whether the file may hold a date or timestamp so old that the calendar matters.
+
+    Statistics are used where they exist. INT96 has none, so its values are read, unless the file is marked as
+    Gregorian.
+    """
     metadata, unknown = file.metadata, False
     for index, leaf in enumerate(file.schema):
         if (limit := _FIRST_SAFE_VALUE.get(_timestamp_encoding(leaf) or leaf.logical_type.type)) is None:
@@ -139,7 +143,7 @@ def _is_wide_decimal(leaf: Any) -> bool:
 
 
 def _int96_has_nanoseconds(source: Any, file: Any) -> bool:
-    """Nanoseconds overflow beyond the year 2262, but do so alike on both sides of the comparison."""
+    """Compare a read in nanoseconds with one in microseconds. After the year 2262, both overflow in the same way."""
     names = _dated(file.schema_arrow)
     coarse = parquet.ParquetFile(source, metadata=file.metadata, coerce_int96_timestamp_unit="us")
     for batches in zip(file.iter_batches(columns=names), coarse.iter_batches(columns=names), strict=True):

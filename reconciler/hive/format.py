@@ -66,10 +66,10 @@ class HiveFormat(Format):
         answers.to(TableTraits).by(lambda *_: Traits())
 
     def guard(self, rule: Callable[[], Findings], rule_context: RuleContext) -> Findings:
-        """Whatever the step, what an earlier run left open is finished before it."""
+        """Run `rule`, and put the step that finishes a stopped run's work before the steps that it returns."""
         findings = Findings() if FinishCompaction() in rule_context.pending else finishing.review(rule_context)
         found = rule()
-        # With no snapshots to keep them, a Hive table's files go as soon as they are replaced or expired.
+        # A Hive table has no snapshots, so its files are deleted as soon as they are replaced or expired.
         deleting = [step for step in found.steps if isinstance(step, MaintenanceStep) and self.deletes(step)]
         if deleting and not rule_context.live.gc_enabled:
             return findings.add(gc_disabled(task_of(deleting[0]).key))

@@ -1,6 +1,6 @@
 """Tells other runs whether a run is still at work.
 
-A wrong guess wastes work and loses no row, because any number of runs may follow one journal at the same time.
+A wrong guess wastes work but loses no row, because any number of runs may follow one journal at the same time.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 from reconciler.core.errors import ReconcileError
 from reconciler.core.record import compact_json
@@ -21,6 +21,12 @@ from reconciler.storage.filesystem import Storage
 _BEAT_SECONDS = 3.0
 _WATCH_SECONDS = 10.0
 _LAPSE_SECONDS = 600.0
+
+
+class _Beat(NamedTuple):
+    machine: str
+    pid: int
+    time: float
 
 
 class Heartbeat:
@@ -48,14 +54,14 @@ class Heartbeat:
 
 
 def state_of(storage: Storage, run_folder: str, is_urgent: Callable[[], bool]) -> Literal["working", "silent", "ended"]:
-    """Watch a run for up to ten seconds, but only while it `is_urgent` or its last beat is very old.
+    """Say whether a run is alive. If it `is_urgent` or its last beat is very old, watch it for up to ten seconds.
 
     A `silent` run may have been killed on another machine, or may only be paused.
     """
     first = _read(storage, run_folder)
-    if first is None or (first["machine"] == _machine() and not _process_exists(first["pid"])):
+    if first is None or (first.machine == _machine() and not _process_exists(first.pid)):
         return "ended"
-    lapsed = time.time() - first["time"] > _LAPSE_SECONDS
+    lapsed = time.time() - first.time > _LAPSE_SECONDS
     deadline = time.monotonic() + _WATCH_SECONDS
     while lapsed or is_urgent():
         if time.monotonic() > deadline:
@@ -70,19 +76,19 @@ def _location(run_folder: str) -> str:
     return f"{run_folder}/heartbeat"
 
 
-def _read(storage: Storage, run_folder: str) -> dict[str, Any] | None:
+def _read(storage: Storage, run_folder: str) -> _Beat | None:
     try:
         beat = json.loads(storage.read(_location(run_folder)))
-        return {"machine": beat["machine"], "pid": int(beat["pid"]), "time": float(beat["time"])}
+        return _Beat(beat["machine"], int(beat["pid"]), float(beat["time"]))
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):  # it may be half written, so it counts as old and is watched
-        return {"machine": "", "pid": 0, "time": 0.0}
+        return _Beat("", 0, 0.0)
 
 
 @cache
 def _machine() -> str:
-    """The same for two processes only if they see the same process ids, which containers do not."""
+    """Return a name that two processes share only if they see the same process ids, which containers do not."""
     try:
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
@@ -91,7 +97,7 @@ def _machine() -> str:
 
 def _process_exists(pid: int) -> bool:
     try:
-        if os.name == "posix":  # elsewhere, signal 0 is not a mere question
+        if os.name == "posix":  # on Windows, signal 0 would interrupt the process
             os.kill(pid, 0)
     except OSError as error:
         return not isinstance(error, ProcessLookupError)

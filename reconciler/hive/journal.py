@@ -1,4 +1,7 @@
-"""What is being done to one partition, so that another run can finish it. This is a stored format: see docs/hive.md."""
+"""Records what a run is doing to one partition, so that another run can finish it.
+
+This is a stored format, and the fields' names are its keys: see docs/hive.md.
+"""
 
 import json
 from dataclasses import asdict, dataclass
@@ -38,7 +41,7 @@ class ExpiryJournal:
     values: tuple[str, ...]
     folder: str
     files: tuple[File, ...]
-    """Named by their paths in `folder`."""
+    """The files to delete, each named by its path in `folder`."""
     table: str
     """The table's identity."""
     created: int
@@ -68,7 +71,7 @@ class JournalFile:
         return file
 
     def load(self) -> Journal | None:
-        """Return None if it has been removed."""
+        """Read the journal. Return None if it has been removed, and raise if it is damaged or from a newer release."""
         try:
             stored = json.loads(self.storage.read(self.location))
             if stored["version"] > _VERSION:
@@ -86,7 +89,10 @@ class JournalFile:
         return self.storage.size(self.location) is not None
 
     def is_open(self) -> bool:
-        """If so, no note had been removed before this call. The order of the two looks matters: see `remove`."""
+        """Whether the journal exists and is not closed. If so, none of its notes had been removed before this call.
+
+        That holds only if the note is read first: see `remove`.
+        """
         return self.read_note("closed") is None and self.exists()
 
     def write_note(self, note: Note, text: str = "") -> None:
@@ -99,7 +105,7 @@ class JournalFile:
             return None
 
     def remove(self) -> None:
-        """The journal goes before its notes, so that it is never seen open without them."""
+        """Delete the journal and then its notes, so that it is never seen open without them."""
         folder = self.location.rpartition("/")[0]
         delete_or_raise(self.storage, folder, [self.location])
         delete_or_raise(self.storage, folder, map(self._note_location, _NOTES))

@@ -44,6 +44,7 @@ def point_partition(
     contents: Listing | None = None,
     check: Callable[[], object] = lambda: None,
 ) -> None:
+    """Point a partition at `new`, unless it no longer points at `old`. `check` is called before each attempt."""
     for attempts_left in reversed(range(_ATTEMPTS)):
         partition = metastore.partition(name, values)
         check()
@@ -63,6 +64,10 @@ def same_folder(location: str | None, other: str) -> bool:
 
 
 def relocate(holder: Any, old: str, new: str, contents: Listing | None, *, by_path: bool) -> None:
+    """Replace `old` with `new` in a table's or partition's entry, and update its statistics from `contents`.
+
+    With `by_path`, the serde's `path` is set whatever it held, since it is the real location of a USING table.
+    """
     if same_folder(holder.sd.location, old):
         holder.sd.location = new
     if (key := entries.path_key(holder)) and (by_path or same_folder(holder.sd.serdeInfo.parameters[key], old)):

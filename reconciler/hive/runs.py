@@ -1,4 +1,4 @@
-"""One run's claim on a table: a flag in the metastore, and a folder for its drafts, journals and heartbeat."""
+"""One compaction or row expiry of a table: a flag in the metastore, and a folder for the run's own files."""
 
 import contextlib
 import errno
@@ -35,6 +35,7 @@ class Run:
     """What the table's history will say, once the run has changed something."""
 
     def flag(self) -> None:
+        """Record the run's folder in a table parameter, so that later runs can find it."""
         def edit(entry: Any) -> None:
             entry.parameters[self._flag_key] = f"{self.live.identity} {self.folder}"
 
@@ -87,7 +88,7 @@ class Run:
 
 @contextlib.contextmanager
 def new_run(metastore: Metastore, storage: Storage, live: LiveTable, job: Job) -> Iterator[Run]:
-    """The flag comes before any file, so that whatever a kill leaves can be found."""
+    """Start a run, and end it on exit. The table is flagged first, so that whatever a kill leaves can be found."""
     table, run_id = live.definition.location or "", uuid.uuid4().hex[:12]
     folders = [f"{root}/{run_id}" for root in work_roots(table)]
     run = Run(metastore, storage, live, job, folders[-1] if _is_protected(storage, table) else folders[0])
@@ -106,7 +107,7 @@ def new_run(metastore: Metastore, storage: Storage, live: LiveTable, job: Job) -
         finally:
             heartbeat.stop()
     except Exception:
-        with contextlib.suppress(ReconcileError, OSError):  # the flag stays, and the next run tidies up
+        with contextlib.suppress(ReconcileError, OSError):  # the flag stays, and the next run cleans up
             run.end()
         raise
     run.end()
@@ -122,7 +123,7 @@ def _is_protected(storage: Storage, table: str) -> bool:
 
 
 def run_folders(storage: Storage, live: LiveTable) -> list[str]:
-    """Those that the table's flags name, and those that a listing finds, since another tool can lose a flag."""
+    """Find the table's run folders from its flags and also by listing, since another tool can overwrite a flag."""
     found = flagged_runs(live.handle, live.identity)
     for root in work_roots(live.definition.location or ""):
         with contextlib.suppress(PermissionError):

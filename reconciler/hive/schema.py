@@ -1,4 +1,4 @@
-"""A table's columns in its two spellings: the metastore's type names, and Spark's JSON in the table's parameters."""
+"""Reads and writes a table's columns in both forms: the metastore's type names, and Spark's JSON schema."""
 
 import json
 import re
@@ -22,7 +22,7 @@ _BOUNDED = re.compile(r"\b(var)?char\(\d+\)")
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside brackets and backticks."""
+    """Split at the commas that are outside brackets and backticks."""
     parts, depth, start = [], 0, 0
     for token in re.finditer(r"`[^`]*`|[<(>),]", text):
         depth += (token[0] in "<(") - (token[0] in ">)")
@@ -33,7 +33,10 @@ def _split(text: str) -> list[str]:
 
 
 def parse_type(text: str) -> Type:
-    """A type that Spark has no name for, such as a union, is a primitive."""
+    """Parse a type as the metastore stores it. One that Spark does not know, such as a union, becomes a primitive.
+
+    The parser for table files cannot do this: it rejects unknown types and the field names that Hive leaves unquoted.
+    """
     kind, _, rest = text.strip().partition("<")
     kind, inner = kind.strip().lower(), _split(rest[:-1])
     if kind == "array" and len(inner) == 1:
@@ -60,7 +63,7 @@ def type_name(type_: Type, spell: Callable[[str], str] = str) -> str:
 
 
 def stored_fields(parameters: Mapping[str, str]) -> list[Json] | None:
-    """Spark's own list of the columns, if it keeps one."""
+    """Return the fields of Spark's own schema, or None if the table's parameters hold none."""
     try:
         if _KEY in parameters:
             text = parameters[_KEY]
@@ -70,7 +73,7 @@ def stored_fields(parameters: Mapping[str, str]) -> list[Json] | None:
             return None
         return list(json.loads(text)["fields"])
     except (KeyError, ValueError, TypeError) as error:
-        raise ReconcileError(f"Spark's schema in the table's {_KEY} parameters is damaged: restore it") from error
+        raise ReconcileError(f"Spark's schema in the table's {_KEY} parameters is damaged. Restore it") from error
 
 
 def store_fields(parameters: dict[str, str], fields: Sequence[Json]) -> None:
@@ -95,7 +98,7 @@ def stored_partition_names(parameters: Mapping[str, str]) -> list[str]:
 
 
 def read_field(field: Json, bounded: Type | None = None) -> Field:
-    """Spark stores `varchar(10)` as a string, and notes the whole type as declared beside it."""
+    """Convert a field of Spark's schema. Spark stores `varchar(10)` as a string, with the real type in its metadata."""
     metadata = field.get("metadata") or {}
     if _RAW_TYPE in metadata:
         bounded = parse_type(metadata[_RAW_TYPE])
@@ -144,7 +147,7 @@ def _write_type(type_: Type) -> str | Json:
 
 
 def set_comment(fields: Sequence[Json], path: ColumnPath, comment: str | None) -> None:
-    """In place, so that what else Spark has noted, such as a default, stays."""
+    """Set a comment in place, so that the rest of Spark's metadata, such as a default value, is kept."""
     field: Json = {}
     type_: Json = {"type": "struct", "fields": fields}
     for name in path:
@@ -158,7 +161,7 @@ def set_comment(fields: Sequence[Json], path: ColumnPath, comment: str | None) -
 
 
 def for_rewriting(fields: Sequence[Json]) -> Json:
-    """A schema that reads values as they are stored: no padding, and NULL allowed. Defaults stay."""
+    """Return a schema that reads values as they are stored, with no padding and with NULL allowed. Defaults stay."""
     plain = [
         {**each, "nullable": True, "metadata": {k: v for k, v in each.get("metadata", {}).items() if k != _RAW_TYPE}}
         for each in fields

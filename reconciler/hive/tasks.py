@@ -42,7 +42,7 @@ def _finish(context: "Context", step: FinishCompaction, rule_context: RuleContex
 
 def _require_finished(rule_context: RuleContext) -> None:
     if any(each.is_away for each in rule_context.facts[Partitions()]):
-        raise Conflict("the step was worked out while an earlier release's compaction was unfinished")
+        raise Conflict("the step was planned while a compaction by an earlier release was unfinished")
 
 
 def _expire_rows(context: "Context", step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:

@@ -7,10 +7,10 @@ from reconciler.core import locations
 from reconciler.core.record import PREFIX
 
 RUN_FLAG = f"{PREFIX}running."
-"""With a run's id, a table parameter whose value is the table's identity, a space, and the run's folder."""
+"""The prefix of a table parameter that ends in a run's id. Its value is `<table's identity> <run's folder>`."""
 RUN_FOLDER = re.compile(r".*/\.reconcile-[^/]+/([0-9a-f]{12})")
 
-# The first release staged a partition's files in a folder whose path holds the partition's own.
+# The first release staged a partition at its own path, with `/_reconcile-<run>/files` inserted.
 CLAIM = f"{PREFIX}compacting"
 """The table parameter with which the first release marked an unfinished compaction."""
 WORK = re.compile(r"/_reconcile-([0-9a-f]{12})(?=/|$)")
@@ -18,10 +18,10 @@ _STAGED = re.compile(rf"{WORK.pattern}/files(?=/|$)")
 
 
 def work_roots(table: str) -> tuple[str, ...]:
-    """The folders that may hold a table's run folders, the better one first.
+    """Return the folders that may hold a table's run folders, with the preferred one first.
 
-    Beside the table's folder, no overwrite removes a journal, and no reader that globs finds Spark's drafts. The one
-    inside it is for tables that must not, or cannot, have files outside their folder.
+    That one is beside the table's folder, where an overwrite cannot remove a journal and readers that glob do not find
+    Spark's drafts. The other is inside it, for tables that must not, or cannot, have files outside their folder.
     """
     parent, _, name = table.rpartition("/")
     inside = f"{table.rstrip('/')}/.reconcile-work"
@@ -29,13 +29,13 @@ def work_roots(table: str) -> tuple[str, ...]:
 
 
 def flagged_runs(entry: Any, identity: str) -> list[str]:
-    """The run folders that a table's entry names. A flag that was copied from another table's entry does not count."""
+    """Return the run folders that a table's flags name. A flag that was copied from another table is ignored."""
     flags = (value.partition(" ") for key, value in (entry.parameters or {}).items() if key.startswith(RUN_FLAG))
     return [folder for owner, _, folder in flags if owner == identity and RUN_FOLDER.fullmatch(folder)]
 
 
 def home_of(location: str) -> str:
-    """A partition's own folder, even if the first release left it pointing at a staged one."""
+    """Return a partition's own folder, even if the first release left it pointing at a staged one."""
     return _STAGED.sub("", location)
 
 

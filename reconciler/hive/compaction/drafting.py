@@ -1,4 +1,4 @@
-"""Has Spark write and verify a partition's new files, out of everyone's sight."""
+"""Has Spark write and verify a partition's new files (the drafts) in the run's folder, where queries do not look."""
 
 import contextlib
 import re
@@ -34,7 +34,7 @@ _WRITER_OPTIONS = re.compile(r"(parquet|orc)\.(bloom\.filter|block\.size|page\.s
 def drafting(
     environment: Environment, run: Run, step: Compact, rewrites: Sequence[PartitionRewrite]
 ) -> Iterator[Iterator[Batch]]:
-    """Yields batches of partitions with one encoding. Finish each before taking the next: they share a session."""
+    """Yield the partitions in batches by encoding. They share a session, so finish a batch before taking the next."""
     by_encoding = defaultdict(list)
     for rewrite in rewrites:
         by_encoding[_encoding(rewrite)].append(rewrite)
@@ -76,7 +76,7 @@ def _write(rewriter: Rewriter, run: Run, step: Compact, rewrite: PartitionRewrit
 
 
 def _inputs(storage: Storage, rewrite: PartitionRewrite, folder: str) -> list[str]:
-    """The old files, with a copy in `folder` standing in for each whose values Spark would convert."""
+    """Return the files for Spark to read. One whose values Spark would convert is replaced by an unmarked copy."""
     files = [f"{rewrite.partition.home}/{file.name}" for file in rewrite.files]
     copies = {
         file: f"{folder}/{base_name(file)}"
@@ -90,11 +90,11 @@ def _inputs(storage: Storage, rewrite: PartitionRewrite, folder: str) -> list[st
 def _written(storage: Storage, folder: str) -> list[StoredFile]:
     if files := sorted(visible_files(storage, folder), key=lambda file: (len(file.location), file.location)):
         return files
-    raise ReconcileError(f"Spark wrote to {folder}, but nothing is there: both must reach the same storage")
+    raise ReconcileError(f"Spark wrote to {folder}, but reconcile sees no file there. Give both the same storage")
 
 
 def _encoding(rewrite: PartitionRewrite) -> Encoding:
-    """As the files have it, since their readers may understand nothing else. INT96 is what all of them do."""
+    """Keep the old files' encoding, since their readers may know no other. Every reader understands INT96."""
     found = {each for footer in rewrite.footers for each in footer.timestamps}
     timestamps = next((each for each in ("INT96", "TIMESTAMP_MICROS", "TIMESTAMP_MILLIS") if each in found), "INT96")
     return Encoding(timestamps, any(footer.legacy for footer in rewrite.footers))

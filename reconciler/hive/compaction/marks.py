@@ -24,7 +24,7 @@ _CHUNK = 8 << 20
 
 
 def copy_with_marks(storage: Storage, source: str, target: str, marks: Mapping[str, str]) -> None:
-    """The copy has no marks but `marks`. Everything else in its footer stays."""
+    """Copy a Parquet file, replacing its marks with `marks`. The rest of its footer stays as it was."""
     filesystem, path = storage.locate(source)
     wanted = {key.encode(): value.encode() for key, value in marks.items()}
     with filesystem.open_input_file(path) as reading:
@@ -46,7 +46,7 @@ def copy_with_marks(storage: Storage, source: str, target: str, marks: Mapping[s
 
 
 def _with_fields(footer: bytes, key_values: Mapping[bytes, bytes], created_by: bytes | None) -> bytes:
-    """Every other field is copied as the bytes that it was."""
+    """Replace the footer's key-value metadata and `created_by`. Every other field is copied byte for byte."""
     source, target = TMemoryBuffer(footer), TMemoryBuffer()
     reader, writer = TCompactProtocol(source), TCompactProtocol(target)
     reader.readString = reader.readBinary  # statistics are bytes, which `skip` would try to decode

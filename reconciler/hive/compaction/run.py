@@ -55,7 +55,7 @@ class _Compaction:
         self.files_out = 0
         self._failed = False
         self._one_swap = threading.Lock()
-        """So that a kill leaves at most one partition of the table behind a fence."""
+        """Held during a swap, so that a kill leaves at most one partition of the table behind a fence."""
 
     def compact_partition(self, rewrite: PartitionRewrite, write: WriteDrafts) -> None:
         if self._is_stopping() or not self._run.job.budget.take(rewrite.size):

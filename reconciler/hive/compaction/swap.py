@@ -1,4 +1,8 @@
-"""Replaces some of a partition's files in place, behind a fence that fails queries while both sets are there.
+"""Replaces some of a partition's files (the inputs) with new ones (the outputs), in the same folder.
+
+While both sets are visible, an unreadable file (the fence) makes queries fail, so that they cannot count rows twice. A
+hidden file (the marker) names the swap's journal; if it disappears, a writer has emptied the folder. Inputs get hidden
+names (the trash) before they are deleted.
 
 No input moves before `commit` is recorded, so an `abort` never loses a row. Everything from that decision on can be
 repeated after a kill, and done by several runs at once.
@@ -28,7 +32,7 @@ class Outcome:
     replaced: bool = False
     """Whether the new files have taken the old ones' place."""
     notice: str | None = None
-    """What was kept hidden, and what the user can do with it."""
+    """Tells the user which files were kept under hidden names, and what to do with them."""
 
 
 class Swap:
@@ -37,7 +41,7 @@ class Swap:
         self._folder = journal.folder
         self._renames = self._storage.can_rename(self._folder)
         self._saw_it_all = False
-        """Whether this process has done every step so far, so that no time has passed for changes by hand."""
+        """Whether this process has done every step so far, so that nobody has had time to change files by hand."""
 
     def stage(self, drafts: Sequence[str]) -> None:
         """Put the marker, the fence and the new files into the partition's folder, under hidden names."""
@@ -50,20 +54,20 @@ class Swap:
             self._to_trash(range(len(self._journal.inputs)))
 
     def swap(self) -> Outcome:
-        """Call this after `stage`. Whatever happens, it ends by taking the swap forward or back."""
+        """Swap the staged files in. Whatever happens, this ends by committing or aborting the swap."""
         with uninterrupted():
             self._saw_it_all = True
             try:
                 if self._is_ready() and self._put_up_fence():
                     self._move_outputs_in()
             except (ReconcileError, OSError):
-                if not (outcome := self.finish()).replaced:  # else only a reply was lost
+                if not (outcome := self.finish()).replaced:  # if the files were replaced, only a reply was lost
                     raise
                 return outcome
             return self.finish()
 
     def is_visible(self) -> bool:
-        """Whether queries can notice the swap. Until they can, a run that may be alive is left to go on with it."""
+        """Whether queries can notice the swap. Until they can, it is left to its own run, which may still be alive."""
         seen = self._list()
         return seen.is_fenced or bool(seen.outputs and seen.inputs)
 
@@ -102,12 +106,15 @@ class Swap:
             ) from error
 
     def _is_ready(self) -> bool:
-        """Of two runs on one partition, each places its marker and then looks, so at least one sees the other."""
+        """Check the staged files, and that no other run is swapping this partition.
+
+        Each run places its marker before it lists the folder, so of two runs at least one sees the other.
+        """
         seen = self._list()
         if not (seen.marker and seen.has_all_inputs) or any(map(self._is_in_use, seen.other_markers)):
             return False
         if not self._is_undecided():
-            return False  # another run took this one for dead
+            return False  # another run thought that this one had died, and took over
         if not (seen.has_staged_outputs and (self._renames or seen.has_full_trash)):
             raise ReconcileError(f"not all files arrived whole in {self._folder}, so its old files stay")
         return True
@@ -130,9 +137,9 @@ class Swap:
         return bool(self._storage.size(self._at(self._journal.fence)))  # readers skip an empty file
 
     def _abort(self) -> None:
-        """The hidden files go first, so that a run that is still moving them in cannot add one after the listing."""
+        """Take the outputs out. Hidden ones go first, so that a run that is still moving them in cannot add one."""
         seen = self._clear(lambda seen: seen.hidden("new", "fence"))
-        # After a kill, someone may have cured the doubled rows by deleting old files. Then these are the only copy.
+        # After a kill, someone may have deleted inputs to remove duplicates. Then the outputs are the only copy.
         if seen.hidden("kept") or (seen.has_all_outputs and not seen.has_all_inputs and not self._saw_it_all):
             self._keep_outputs(seen)
         else:
@@ -158,11 +165,11 @@ class Swap:
                 return
             if seen == before:
                 break
-        if seen.is_fenced or self._file.is_open():  # else another run has finished, and emptied the trash
+        if seen.is_fenced or self._file.is_open():  # otherwise another run has finished, and emptied the trash
             self._settle_with_writer(seen, was_doubted)
 
     def _remove_inputs(self, seen: SwapListing) -> bool:
-        """Return False if the store says that a writer had replaced one of them."""
+        """Take the inputs out of sight. Return False if the store says that a writer had replaced one of them."""
         if not self._renames:
             return not delete_unchanged(self._storage, self._folder, seen.inputs.values())
         self._to_trash(seen.inputs)
@@ -180,9 +187,9 @@ class Swap:
         return self._list()
 
     def _settle_with_writer(self, seen: SwapListing, was_doubted: bool) -> None:
-        """Someone else has deleted files of the swap since `commit`. Nothing is ever put back from the trash."""
+        """Decide what to keep after someone else has deleted files of a committed swap. The trash is never restored."""
         if seen.hidden("kept-new") or (self._saw_it_all and not seen.marker):
-            self._keep_outputs(seen)  # an overwrite listed the folder before they came, so they outlived it
+            self._keep_outputs(seen)  # an overwrite listed the folder before they came, and missed them
         elif not seen.outputs and seen.has_all_inputs:
             pass
         elif not seen.is_fenced and (was_doubted or not (seen.outputs or seen.inputs)):
@@ -219,7 +226,7 @@ class Swap:
         self._delete(left)
 
     def _close(self) -> Outcome:
-        """The journal is closed before the marker and the trash go, or their absence would look like an overwrite."""
+        """Clean up. The journal is closed first, or the missing marker and trash would look like an overwrite."""
         self._delete([self._journal.fence])
         self._clear(lambda seen: [self._journal.fence] if seen.is_fenced else [])
         self._file.write_note("closed")
@@ -235,7 +242,7 @@ class Swap:
         return Outcome(seen.has_all_outputs, notice if seen.hidden("kept") else None)
 
     def _list(self) -> SwapListing:
-        """Renaming a managed partition or table moves its folder, with the marker in it. The swap follows it."""
+        """List the partition's folder. If renaming a managed partition or table has moved it, follow the marker."""
         files = map(as_file, self._storage.list_folder(self._folder)[0])
         seen = SwapListing(self._journal, self._folder, {file.name: file for file in files})
         if not seen.marker and not self._run.is_at(self._journal.values, self._folder):
@@ -249,7 +256,7 @@ class Swap:
         return self._storage.size(f"{folder}/{hidden_name(self._journal, 'marker')}") is not None
 
     def _place(self, role: str, text: str) -> None:
-        """A plain write would create the partition's folder, just when an overwrite may be renaming one onto it."""
+        """Add a hidden file by moving it in. A write would create the folder, which an overwrite may be replacing."""
         draft = f"{self._run.folder}/drafts/{self._journal.id}/{role}"
         self._storage.write(draft, text.encode())
         self._storage.transfer([(draft, self._hidden(role))])

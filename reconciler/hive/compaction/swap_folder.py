@@ -17,9 +17,10 @@ _FROM_Z_ON = re.compile(r"[^\x00-y]*")
 
 
 def plan_swap(swap_id: str, partition: Partition, inputs: Sequence[File], drafts: Sequence[StoredFile]) -> SwapJournal:
-    """New files sort after the old ones, and the fence last.
+    """Name the new files and the fence, and return the swap's journal.
 
-    A listing that takes as long as the whole swap then holds an old file, which fails the query, or all the new ones.
+    New files sort after the old ones, and the fence sorts last. A listing that takes as long as the whole swap then
+    holds either an old file, which fails the query, or all the new ones.
     """
     stem = _sorting_after(max(file.name for file in inputs), f"part-z{datetime.now(UTC):%Y%m%d%H%M%S}-{swap_id}")
     outputs = {
@@ -31,13 +32,13 @@ def plan_swap(swap_id: str, partition: Partition, inputs: Sequence[File], drafts
 
 
 def _sorting_after(last: str, name: str) -> str:
-    """`name`, with as short a prefix as puts it after `last`."""
+    """Return `name` with the shortest prefix that makes it sort after `last`."""
     prefix = _FROM_Z_ON.findall(last)[0]
     return next(each for each in (name, f"{prefix}-{name}", f"{prefix}z-{name}") if each > last and each[0] != "-")
 
 
 def hidden_name(journal: SwapJournal, role: str, number: int | None = None) -> str:
-    """It has no data file's suffix, because readers that glob do not skip hidden files."""
+    """Name one of the swap's hidden files. It gets no suffix, because readers that glob do not skip hidden files."""
     return f".reconcile-{journal.id}-{role}" + ("" if number is None else f"-{number:05}")
 
 
@@ -73,7 +74,7 @@ class SwapListing:
 
     @cached_property
     def inputs(self) -> dict[int, File]:
-        """Those that are in their place and unchanged, by their number in the journal."""
+        """The inputs that are in place and unchanged, by their number in the journal."""
         return {number: file for number, file in enumerate(self.journal.inputs) if self.files.get(file.name) == file}
 
     @property
@@ -99,7 +100,7 @@ class SwapListing:
         return all(self.has(hidden_name(self.journal, "old", number), file.size) for number, file in inputs)
 
     def strangers_in_trash(self) -> dict[str, str]:
-        """Files that a writer put under an input's name just before we renamed it, each with the name that it had."""
+        """Find files that a writer put under an input's name just before we trashed it, with the name that each had."""
         return {
             name: file.name
             for number, file in enumerate(self.journal.inputs)

@@ -7,7 +7,10 @@ from reconciler.core.types import Field, children, walk, with_children
 
 
 def align(declared: DeclaredTable, live: LiveTable | None) -> DeclaredTable:
-    """Letter case does not count, partition columns come last, and what is left out is as it is live."""
+    """Rewrite a declaration as the metastore would store it, so that only real differences are left to plan.
+
+    Names take the live table's letter case, partition columns come last, and omitted settings take their live values.
+    """
     new, old = declared.definition, live.definition if live else None
     columns = _respelled(new.columns, old.columns if old else ())
     names = {column.name.lower(): column.name for column in columns}
@@ -36,10 +39,10 @@ def _respelled(declared: tuple[Field, ...], live: tuple[Field, ...]) -> tuple[Fi
     by_name = {each.name.lower(): each for each in live}
 
     def respell(column: Field) -> Field:
-        twin = by_name.get(column.name.lower())
-        inner = _respelled(children(column.type), children(twin.type) if twin else ())
+        existing = by_name.get(column.name.lower())
+        inner = _respelled(children(column.type), children(existing.type) if existing else ())
         former = [by_name[name.lower()].name if name.lower() in by_name else name for name in column.renamed_from]
-        name = twin.name if twin else column.name
+        name = existing.name if existing else column.name
         return replace(
             column,
             name=name,

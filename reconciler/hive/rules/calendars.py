@@ -24,7 +24,7 @@ _GREGORIAN = {SPARK_VERSION: "3.1.0"}
 
 
 def _meaning(marks: Marks) -> dict[str, str]:
-    """Spark compares versions as text, and cares only whether one is before 3.0.0, or before 3.1.0."""
+    """Reduce marks to what affects readers. Spark only asks whether a version, as text, is before 3.0.0 or 3.1.0."""
     found = dict(marks)
     if version := found.get(SPARK_VERSION):
         found[SPARK_VERSION] = next((each for each in ("3.1.0", "3.0.0") if version >= each), "2")

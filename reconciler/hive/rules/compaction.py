@@ -25,7 +25,7 @@ from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.rule_context import RuleContext
 
 QUIET_TIME = timedelta(hours=1)
-"""Declared compaction leaves a partition alone until nothing has been written to it for so long."""
+"""A `files` policy compacts a partition only when nothing has been written to it for this long."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ def review(step: Compact, rule_context: RuleContext) -> Findings:
 
 
 def select(step: Compact, rule_context: RuleContext) -> Work:
-    """A partition that a rewrite would damage is refused, and the others go ahead."""
+    """Choose the files to rewrite. A partition that a rewrite would damage is refused, and the others go ahead."""
     live, facts = rule_context.live, rule_context.facts
     refusal = table_damage(rule_context)
     if refusal and step.on_demand:
@@ -166,6 +166,6 @@ def _share(into: int, rewrites: list[PartitionRewrite], all_: bool) -> list[Part
 
 def _table_guards(rewrites: list[PartitionRewrite], rule_context: RuleContext) -> Findings:
     if rule_context.engines.choice == "local":
-        message = "a Hive table is compacted on Spark alone. Leave out `--engine local`."
+        message = "only Spark can compact a Hive table. Leave out `--engine local`."
         return Findings().add(Block(Code.HIVE_NEEDS_SPARK, message))
     return sharing_findings([each.partition for each in rewrites], rule_context)

@@ -1,4 +1,4 @@
-"""What a rewrite through Spark would lose or change."""
+"""Finds what a rewrite through Spark would lose or change. Each check returns the reason, or None if it is safe."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def table_damage(rule_context: RuleContext) -> str | None:
         return reason
     if stored_as not in ("parquet", "orc"):
         return (
-            f"it is stored as {stored_as}, and only Parquet and ORC come through a rewrite with every value as it was"
+            f"it is stored as {stored_as}, and only Parquet and ORC keep every value in a rewrite"
         )
     if traits.bucketed:
         return "it is bucketed, and readers would look for each row in the wrong file"
@@ -89,7 +89,7 @@ def _keeps(stored: str, declared: Type, *, orc: bool) -> bool:
         return old.parameters[1] == declared.parameters[1] and old.parameters[0] <= declared.parameters[0]
     if old.family in _BYTES and declared.family in _BYTES:  # ORC turns bytes into their hexadecimal digits
         return not orc or (old.family == "binary") == (declared.family == "binary")
-    if stored == "timestamp_ntz":  # Parquet from pandas: the same number, without the mark that it is UTC
+    if stored == "timestamp_ntz":  # Parquet from pandas: the same number, but not marked as UTC
         return declared.name in ("timestamp", "timestamp_ntz")
     if orc and (stored, declared.name) == ("bigint", "timestamp_ntz"):  # Spark's own encoding
         return True

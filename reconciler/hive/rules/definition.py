@@ -1,4 +1,4 @@
-"""Which definition changes a Hive table can take: its files are read by name or position, never by id."""
+"""Decides which definition changes a Hive table can take. Its columns are read by name or position, never by id."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from reconciler.hive.rules.questions import TableTraits
 HIVE_FORMATS = ("parquet", "orc", "avro", "textfile", "sequencefile", "rcfile")
 SPARK_FORMATS = ("csv", "json")
 
-# The ways out of these do not work on a Hive table, so they are found again here.
+# The general advice for these blocks does not work on a Hive table, so this module reports them in its own words.
 REWORDED = {Code.UNDECLARED_COLUMN, Code.TYPE_CHANGE, Code.COLUMN_REAPPEARED, Code.AMBIGUOUS_RENAME}
 _HIVE_TYPES = {"boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "decimal"}
 _HIVE_TYPES |= {"string", "varchar", "char", "binary", "date", "timestamp"}
@@ -28,6 +28,7 @@ _PLAIN = re.compile(r"\w+", re.ASCII)
 
 
 def review_definition(declared: DeclaredTable, live: LiveTable | None, findings: Findings, facts: Facts) -> Findings:
+    """Take the findings of the general rules, and block the steps that a Hive table cannot take."""
     result = Findings(hazards=findings.hazards, blocked=[b for b in findings.blocked if b.code not in REWORDED])
     if live is None or live.name != declared.name:
         result.add(*_name_blocks(declared))
@@ -40,7 +41,7 @@ def review_definition(declared: DeclaredTable, live: LiveTable | None, findings:
             result.add(block)
         else:
             result.add(replace(step, last=True) if isinstance(step, AddColumn) else step)
-    # Iceberg's way out of a clash between hints is to keep one, which would only be blocked in turn.
+    # The general blocks advise keeping one of two conflicting hints, so show them only if that would not be blocked.
     if not result.blocked:
         result.add(*findings.blocked)
     return result
@@ -52,7 +53,7 @@ def is_spark_only(table: Definition) -> bool:
 
 
 def beyond_hive(columns: tuple[Field, ...]) -> str | None:
-    """What Spark alone could read of these columns, if anything."""
+    """Describe the first type or name in these columns that Spark can read and Hive cannot, if there is one."""
     for path, column in walk(columns):
         if isinstance(column.type, Primitive) and column.type.family not in _HIVE_TYPES:
             return f"the type {column.type} of {show_path(path)}"
@@ -63,7 +64,7 @@ def beyond_hive(columns: tuple[Field, ...]) -> str | None:
 
 def _name_blocks(declared: DeclaredTable) -> Iterator[Block]:
     if not all(_PLAIN.fullmatch(part) and len(part) <= 128 for part in declared.name):
-        message = "a metastore's names hold up to 128 letters, digits and underscores. Choose such a name."
+        message = "a name in a metastore can have only letters, digits and underscores, at most 128. Choose such a name."
         yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("table"))
 
 
@@ -74,7 +75,7 @@ def _creation(declared: DeclaredTable, facts: Facts) -> Iterator[Block | Hazard]
         yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("stored_as"))
     elif what := beyond_hive(table.columns):
         if table.stored_as in ("parquet", "orc", *SPARK_FORMATS):
-            yield Hazard(Code.SPARK_ONLY_TABLE, f"Hive has no word for {what}, so only Spark will read this table")
+            yield Hazard(Code.SPARK_ONLY_TABLE, f"Hive does not support {what}, so only Spark will read this table")
         else:
             message = f"a {table.stored_as} table cannot hold {what}. Change that, or use `stored_as: parquet`."
             yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("columns"))
@@ -82,7 +83,7 @@ def _creation(declared: DeclaredTable, facts: Facts) -> Iterator[Block | Hazard]
         line = declared.source.line_of("location")
         if not table.external:
             message = (
-                f"{table.location} already holds files, which a managed table would take with it when it is dropped. "
+                f"{table.location} already holds files, which would be deleted when this managed table is dropped. "
                 "Choose an empty folder, or declare `external: true` if they are this table's."
             )
             yield Block(Code.LOCATION_NOT_EMPTY, message, line)
@@ -190,6 +191,6 @@ def _addition_block(step: AddColumn, declared: DeclaredTable, live: LiveTable, f
     if follower := next((each for each in names[names.index(step.column.name) :] if each in stored), None):
         return _needs_iceberg(f"add {name} before {show_name(follower)}", "Declare it after the other columns", line)
     if (what := beyond_hive((step.column,))) and not facts[TableTraits()].spark_only:
-        message = f"Hive has no word for {what}, and could no longer read the table. Change that, or use Iceberg."
+        message = f"Hive does not support {what}, and could no longer read the table. Change that, or use Iceberg."
         return Block(Code.HIVE_CANNOT_STORE, message, line)
     return None

@@ -23,7 +23,7 @@ def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
     if reason := _why_unfit(step, live):
         return Findings().add(unfit_column(step, reason))
     if reason := why_files_are_untracked(rule_context):
-        message = f"no partition of this table is dropped: {reason}. Mend that, or remove retention.rows."
+        message = f"no partition of this table is dropped: {reason}. Fix that, or remove retention.rows."
         return Findings().add(Block(Code.HIVE_CANNOT_EXPIRE, message))
     if not (doomed := expired(step, rule_context)):
         return Findings()
@@ -63,7 +63,7 @@ def _sources(live: LiveTable) -> list[str]:
 def _why_unfit(step: ExpireRows, live: LiveTable) -> str | None:
     name = step.column[0].lower()
     if len(step.column) > 1 or name not in _sources(live):
-        return "a Hive table loses whole partitions only, and it is no partition column (Iceberg needs none)"
+        return "it is not a partition column, and a Hive table, unlike Iceberg, can only expire whole partitions"
     type_ = next(column.type for column in live.definition.columns if column.name.lower() == name)
     if not isinstance(type_, Primitive) or type_.family.startswith("timestamp"):
         return f"it is a {type_}, and a partition's name does not say in which time zone; use a date"

@@ -39,7 +39,7 @@ def review(rule_context: RuleContext) -> Findings:
     if expiries.hidden:
         message = (
             f"an earlier release began to expire {some([each.label for each in expiries.hidden])}, which the policy "
-            "now keeps. Each shows its rows again, but those in files that were already deleted are gone"
+            "now keeps. Their rows become visible again, except those in files that were already deleted"
         )
         findings.add(Hazard(Code.EXPIRY_REVERSED, message))
     return findings
@@ -52,7 +52,7 @@ def is_staged(rule_context: RuleContext) -> bool:
 
 
 def open_expiries(rule_context: RuleContext) -> OpenExpiries:
-    """An expiry that has dropped its entry is finished whatever the policy now says, but not past the other guards."""
+    """Find stopped expiries. One that has dropped its partition needs no policy to finish, but must pass the guards."""
     hidden = [each for each in rule_context.facts[Partitions()] if each.is_expiring]
     due = expired_now(rule_context) if hidden else []
     dropped = rule_context.facts[OpenRuns()].expiries

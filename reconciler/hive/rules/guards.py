@@ -1,4 +1,4 @@
-"""Proof that the files in some partitions' folders are those partitions' alone."""
+"""Checks that the files in some partitions' folders belong to those partitions alone."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from reconciler.ownership.guard import may_empty_folders
 
 
 def why_files_are_untracked(rule_context: RuleContext) -> str | None:
-    """Why the metastore's partitions and their folders are not the whole truth about the table's files."""
+    """Say why the metastore's partitions and their folders do not show which files the table has, if that is so."""
     traits = rule_context.facts[TableTraits()]
     if traits.transactional:
         return "it is transactional, so only Hive knows which of its files count"
@@ -26,7 +26,7 @@ def why_files_are_untracked(rule_context: RuleContext) -> str | None:
 
 
 def sharing_findings(chosen: Sequence[Partition], rule_context: RuleContext) -> Findings:
-    """`chosen` may hold partitions whose entry a killed row expiry has dropped already."""
+    """Block if another partition or table uses the folders of `chosen`, which may have been dropped already."""
     everyone = {*chosen, *rule_context.facts[Partitions()]}
     homes = tuple(sorted(home for _, home in {(each.values, each.home) for each in everyone}))
     real = dict(zip(homes, rule_context.facts[RealFolders(homes)], strict=True))

@@ -7,9 +7,9 @@ from reconciler.core.names import ColumnPath
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 EXPIRED = "/_reconcile-expired/empty"
-"""The empty subfolder that the first release pointed a partition at while it deleted its files."""
+"""The empty subfolder at which the first release pointed a partition while it deleted the partition's files."""
 FENCE_NAME = "zz-compaction-in-progress-"
-"""In the name of the file that fails a partition's queries during a swap."""
+"""Part of the name of the fence, which is the file that makes a partition's queries fail during a swap."""
 
 Marks = tuple[tuple[str, str], ...]
 """Some keys of a Parquet footer, with their values."""
@@ -18,14 +18,14 @@ Marks = tuple[tuple[str, str], ...]
 @dataclass(frozen=True, slots=True)
 class Traits:
     spark_only: bool = False
-    """Its columns are known to Spark alone: the metastore lists a dummy."""
+    """Whether only Spark knows the columns, while the metastore lists a dummy one."""
     schema_elsewhere: str | None = None
-    """What defines its columns, if the metastore does not."""
+    """What defines the columns, if the metastore does not."""
     bucketed: bool = False
     skewed: bool = False
     transactional: bool = False
     untracked_partitions: bool = False
-    """Spark finds its partitions by listing folders, and the metastore does not know them."""
+    """Whether Spark finds the partitions by listing folders, while the metastore does not know them."""
     encrypted: bool = False
 
 
@@ -37,11 +37,11 @@ class TableTraits(Question[Traits]):
 @dataclass(frozen=True, slots=True)
 class Partition:
     values: tuple[str, ...]
-    """As the metastore holds them: not escaped, and `NULL_PARTITION` for NULL."""
+    """The values as the metastore holds them: not escaped, and with `NULL_PARTITION` for NULL."""
     label: str
     home: str
     location: str
-    """Where readers are sent: `home`, unless the first release left it staged or expiring."""
+    """The location that queries read. It is `folder`, unless the first release left it staged or half expired."""
     stored_as: str
 
     @property
@@ -56,12 +56,12 @@ class Partition:
 
 @dataclass(frozen=True)
 class Partitions(Question[tuple[Partition, ...]]):
-    """An unpartitioned table has one, with no values."""
+    """The table's partitions. An unpartitioned table has one, with no values."""
 
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """Two are equal only if nobody has replaced the file in between."""
+    """One version of a file. It is equal to a later listing's only if nobody has replaced the file in between."""
 
     name: str
     size: int
@@ -81,14 +81,14 @@ class Listing:
 
 @dataclass(frozen=True)
 class Listings(Question[dict[str, Listing]]):
-    """What readers see directly in each folder."""
+    """The visible files and subfolders directly inside each folder."""
 
     folders: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class FolderSizes(Question[dict[str, tuple[int, int]]]):
-    """The files and bytes that readers may see in each folder, at any depth."""
+    """The number and total size of the visible files in each folder, at any depth."""
 
     folders: tuple[str, ...]
 
@@ -100,13 +100,13 @@ class Footer:
     """Every field, with Spark SQL's name for its type, or `struct`, `list` or `map`."""
     codec: str | None = None
     timestamps: frozenset[str] = frozenset()
-    """Their Parquet encodings, by Spark's names."""
+    """The Parquet encodings of its timestamps, by Spark's names."""
     legacy: bool = False
-    """Its decimals or lists are laid out as Hive writes them."""
+    """Whether its decimals or lists are laid out as Hive writes them."""
     calendar: Marks | None = None
-    """None if it holds no value so old that the calendar matters."""
+    """Its calendar marks, or None if it holds no value so old that the calendar matters."""
     zone: Marks | None = None
-    """None if it holds no timestamps."""
+    """Its time zone marks, or None if it holds no timestamps."""
     flaw: str | None = None
     """Why it cannot be rewritten, whatever the table's columns."""
 
@@ -114,7 +114,7 @@ class Footer:
 @dataclass(frozen=True)
 class Footers(Question[dict[tuple[str, File], Footer]]):
     files: tuple[tuple[str, File], ...]
-    """Each with its folder."""
+    """The files to read, each with its folder."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""One process's right to move a table's readers about, and the calls that do so."""
+"""Makes sure that only one process at a time changes the locations of a table's staged partitions."""
 
 import uuid
 from typing import Any
@@ -20,7 +20,7 @@ class Stopped(ReconcileError):
 
 
 class Claim:
-    """The next run takes the claim over, and a holder that is still alive finds that out before its next write."""
+    """A token in a table parameter. A later run replaces it, which the earlier one notices before its next write."""
 
     def __init__(self, metastore: Metastore, live: LiveTable, job: Job) -> None:
         self.metastore, self.live, self.job = metastore, live, job
@@ -41,7 +41,7 @@ class Claim:
         alter_table(self.metastore, self.live.name, self.live.identity, edit)
 
     def check(self) -> Any:
-        """The table's entry, if the claim is still this process's."""
+        """Return the table's entry. Raise `Stopped` if this process no longer holds the claim."""
         self._require_held(entry := self._entry())
         return entry
 
@@ -56,7 +56,7 @@ class Claim:
             raise Stopped("another apply has taken over the table's compaction, and will finish it")
 
     def location(self, values: tuple[str, ...]) -> str | None:
-        """Where a partition's readers are sent, or None if it has been dropped."""
+        """Return a partition's current location, or None if it has been dropped."""
         entry = self.check()
         if not entry.partitionKeys:
             return entries.stored_location(entry)
@@ -68,7 +68,7 @@ class Claim:
         return partition.createTime if partition else None
 
     def point(self, values: tuple[str, ...], old: str, new: str, contents: Listing | None = None) -> None:
-        """Send readers to `new`, unless someone has sent them anywhere but `old`."""
+        """Point a partition, or an unpartitioned table, at `new`, unless it no longer points at `old`."""
         if not self.live.definition.partition_by:
 
             def edit(entry: Any) -> None:

@@ -12,7 +12,10 @@ from reconciler.storage.filesystem import Storage
 
 
 def bring_back(metastore: Metastore, storage: Storage, name: TableName, partition: Partition) -> str:
-    """Rows that writers have inserted into the empty folder since then come along. Returns what to report."""
+    """Point a half-expired partition back at its own folder, or drop it if no file is left. Return a message.
+
+    Files that writers have added to the empty folder since the expiry began are moved along with it.
+    """
     empty, home = partition.location, partition.home
     inserted = [file.location for file in visible_files(storage, empty)]
     for location in inserted:  # the prefix keeps it from replacing a file, since Hive reuses names

@@ -1,4 +1,4 @@
-"""Finds the partitions that the first release left staged, and brings each one home."""
+"""Finds the partitions that the first release left staged or half expired, and restores their locations."""
 
 from collections.abc import Iterable
 
@@ -30,7 +30,7 @@ def has_leftovers(storage: Storage, live: LiveTable, homes: Iterable[str]) -> bo
 
 
 def bring_home(metastore: Metastore, storage: Storage, live: LiveTable, job: Job) -> str:
-    """One partition's failure holds up no other. Returns what to report."""
+    """Restore every staged partition, and return a message. If one of them fails, the others are still restored."""
     claim = Claim(metastore, live, job)
     claim.take()
     switches, works = _discover(storage, claim)
@@ -55,19 +55,22 @@ def bring_home(metastore: Metastore, storage: Storage, live: LiveTable, job: Job
     claim.release(FinishCompaction().summary)
     where = f" in {count(len(switches), 'partition')}" if switches and live.definition.partition_by else ""
     left = [file.location for work in works for file in visible_files(storage, work)]
-    strays = f"; move or delete what a writer left for no partition of the table: {some(left, 3)}" if left else ""
+    strays = f"; a writer left files that belong to no partition. Move or delete {some(left, 3)}" if left else ""
     return f"finished an earlier release's compaction{where}{strays}"
 
 
 def _work_folders(storage: Storage, table: str, homes: Iterable[str]) -> list[str]:
-    """They lie in the table's folder, or in a partition's own if that is outside the table's."""
+    """Find the work folders. They are in the table's folder, or in a partition's if that is outside the table's."""
     outside = (home for home in homes if not home.startswith(f"{table}/"))
     listed = for_each(lambda folder: storage.list_folder(folder)[1], [table, *outside])
     return [each for folder, inner in listed.items() for each in inner if WORK.fullmatch(each.removeprefix(folder))]
 
 
 def _discover(storage: Storage, claim: Claim) -> tuple[list[Switch], list[str]]:
-    """From the metastore, from the journals, and from files that a late writer left where neither points."""
+    """Return the staged partitions and the work folders.
+
+    They are found from the metastore, from the journals, and from files that a late writer left where neither points.
+    """
     table, found = claim.live.definition.location or "", partitions(claim.metastore, claim.check())
     by_home = {locations.canonical(each.home): each.values for each in found}
     staged = {each.location: each.values for each in found if each.is_away}

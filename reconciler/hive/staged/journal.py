@@ -1,4 +1,4 @@
-"""The version 1 journal: how far one partition's switch to a staged folder and back had come."""
+"""The version 1 journal, which records how far a partition has come on its way to a staged folder and back."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -17,19 +17,20 @@ _VERSION = 1
 @dataclass(slots=True)
 class Journal:
     folder: str
-    """The staged folder, from the work folder on."""
+    """The staged folder's path, relative to the work folder."""
     values: tuple[str, ...]
     phase: Literal["filling", "staged", "copied", "spent"]
-    """filling: no reader has been sent to the staged folder. staged: it holds every row, and home is untouched.
-    copied: home holds the outputs too, so the inputs are to go. spent: the staged files are to go.
+    """In `filling`, the partition does not point at the staged folder yet. In `staged`, that folder holds every row,
+    and the original one is untouched. In `copied`, the original folder holds the outputs too, so the inputs can be
+    deleted. In `spent`, the staged files can be deleted.
     """
     inputs: list[File] = field(default_factory=list)
-    """In the home folder."""
+    """The files in the original folder that the outputs replace."""
     outputs: list[str] = field(default_factory=list)
     kept: list[tuple[File, File]] = field(default_factory=list)
-    """The files that were not rewritten: each at home, and its copy in the staged folder."""
+    """The files that were not rewritten: each one in the original folder, with its copy in the staged folder."""
     carried: dict[str, bool] = field(default_factory=dict)
-    """The names that staged files get at home, and whether the copy has been made."""
+    """The names that staged files get in the original folder, and whether each has been copied there."""
     created: int | None = None
     """The partition's creation time, which tells it from a later one with the same values."""
 
@@ -50,4 +51,4 @@ def load(storage: Storage, location: str) -> Journal | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError) as error:
-        raise ReconcileError(f"{location} is damaged: finish the compaction by hand, as docs/hive.md says") from error
+        raise ReconcileError(f"{location} is damaged. Finish the compaction by hand, as docs/hive.md says") from error

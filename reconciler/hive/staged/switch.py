@@ -1,6 +1,6 @@
-"""Brings one partition's files, and then its readers, from the staged folder back to its own.
+"""Moves one partition's files, and then its location, from the staged folder back to its original folder.
 
-Each step reads the journal and both folders afresh, so it can be repeated after a kill, and sees what writers did.
+Each step reads the journal and both folders again, so it can be repeated after a kill and sees what writers did.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ from reconciler.storage.store import DRAFT_NAME
 
 _ROUNDS = 5
 _MARK = re.compile(rf"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*\.crc|{DRAFT_NAME}")
-"""Hidden files that hold no row of a writer's. Any other may be one that it has yet to rename."""
+"""Hidden files that hold no rows. Any other hidden file may be data that a writer has yet to rename."""
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Switch:
         self._journal = f"{self.work}/journals/{key}.json"
 
     def _files(self, folder: str) -> set[File]:
-        """Named by their paths in it, since Hive writes a UNION into subfolders."""
+        """List the visible files, named by their paths in `folder`, since Hive writes a UNION into subfolders."""
         found = visible_files(self.storage, folder)
         return {File(each.location.removeprefix(f"{folder}/"), each.size, each.modified_ms) for each in found}
 
@@ -53,7 +53,7 @@ class Switch:
         journals.save(self.storage, self._journal, journal)
 
     def _delete(self, folder: str, names: Iterable[str]) -> None:
-        """With the checksum that Hadoop keeps beside a local file."""
+        """Delete files, together with the checksum files that Hadoop keeps beside local ones."""
         if doomed := {f"{folder}/{name}" for name in names}:
             doomed |= {f"{each.rpartition('/')[0]}/.{base_name(each)}.crc" for each in doomed}
             present = [each.location for each in self.storage.list_files(folder) if each.location in doomed]
@@ -61,7 +61,7 @@ class Switch:
             delete_or_raise(self.storage, folder, present)
 
     def _location(self) -> str | None:
-        """Where readers are sent. A partition that was renamed while it was away is followed."""
+        """Return the partition's current location. If it was renamed while it was staged, find it by its folder."""
         if location := self.claim.location(self.values):
             return location
         for each in partitions(self.claim.metastore, self.claim.check()):
@@ -82,7 +82,7 @@ class Switch:
             self.claim.point(self.values, stored, home_of(stored), listing(self.storage, self.home))
 
     def clear(self) -> None:
-        """Empty the staged folder. What a late writer has put there goes home first."""
+        """Empty the staged folder. Files that a late writer has put there are first copied to the original folder."""
         for _ in range(_ROUNDS):
             journal, settled = self._mirror()
             if self._is_away():
@@ -94,16 +94,16 @@ class Switch:
             if not self._files(self.staged):
                 break
         else:
-            raise ReconcileError(f"a writer goes on adding files to {self.staged}: restart it")
+            raise ReconcileError(f"a writer keeps adding files to {self.staged}. Restart that writer")
         rest = [each.location for each in self.storage.list_folder(self.staged)[0]]
         self.claim.check()
         delete_or_raise(self.storage, self.work, [each for each in rest if _MARK.fullmatch(base_name(each))])
         delete_or_raise(self.storage, self.work, [self._journal])
 
     def _mirror(self) -> tuple[Journal, set[File]]:
-        """Bring the home folder up to date with the staged one, honouring what writers have done in either.
+        """Bring the original folder up to date with the staged one, keeping what writers have done in either.
 
-        Returns the journal, and the staged files seen.
+        Return the journal, and the files that were seen in the staged folder.
         """
         location, staged = self._location(), self._files(self.staged)
         away, ours = same_folder(location, self.staged), set(filter(self._is_ours, staged))
@@ -115,14 +115,14 @@ class Switch:
             self._save(journal)
             raise ReconcileError(
                 f"{self.home} has been deleted, so {self.staged} holds the only copy of its rows. To keep them, copy "
-                f"the files {self._prefix}* from there to the first folder. To let them go, make that folder empty, or "
-                "let a writer fill it"
+                f"the files {self._prefix}* from there to the deleted folder. To discard them, create that folder "
+                "empty, or let a writer fill it"
             )
         outputs, added = {file for file in ours if file.name in journal.outputs}, staged - ours
         dropped = not self.claim.live.definition.external and (
             location is None or journal.created not in (None, self.claim.created(self.values))
         )
-        # Files that have left the staged folder leave home too, but only on a sign that a writer deleted them.
+        # A file that is gone from the staged folder is deleted from the original only if a writer has deleted it.
         trusted = bool(added) or dropped or (away and self._stands(self.staged))
 
         if journal.phase == "staged":
@@ -148,13 +148,16 @@ class Switch:
         return self.storage.holds_files(folder) or folder in self.storage.list_folder(folder.rpartition("/")[0])[1]
 
     def _lost_journal(self, *, in_use: bool) -> Journal:
-        """An overwrite of the whole table has removed it, or the switch is over: only a writer's files matter now."""
+        """Stand in for a journal that an overwrite or a finished run has removed. Only writers' files matter then."""
         if in_use:
-            raise ReconcileError(f"{self._journal} is missing: finish the compaction by hand, as docs/hive.md says")
+            raise ReconcileError(f"{self._journal} is missing. Finish the compaction by hand, as docs/hive.md says")
         return Journal(self._folder, self.values, "copied")
 
     def _is_being_restored(self, journal: Journal) -> bool:
-        """Whether home has lost all its old files and has some of ours, which an overwrite would not have left."""
+        """Whether the user is refilling a deleted original folder: it has none of its old files, and some of ours.
+
+        An overwrite would not have left ours there.
+        """
         home, staged = self._files(self.home), {*journal.outputs, *(copy.name for _, copy in journal.kept)}
         old = {*journal.inputs, *(file for file, _ in journal.kept)}
         return home.isdisjoint(old) and any(file.name in staged for file in home)
@@ -170,14 +173,14 @@ class Switch:
                 self._copy_home(file)
         if go_on and intact(outputs):
             journal.carried = dict.fromkeys(journal.outputs, True)
-        else:  # the home folder was overwritten, or its readers never left: the rewrite is void
+        else:  # the original folder was overwritten, or the partition never left it, so discard the rewrite
             self._delete(self.home, journal.outputs)
             journal.inputs = []
         journal.phase = "copied"
         self._save(journal)
 
     def _carry(self, journal: Journal, added: set[File]) -> None:
-        """Once only: a copy that has left the home folder since was deleted by a writer."""
+        """Copy writers' new files to the original folder, each only once: if a copy is gone, a writer deleted it."""
         if new := [file for file in added if not journal.carried.get(self._name_at_home(file))]:
             journal.carried |= dict.fromkeys(map(self._name_at_home, new), False)
             self._save(journal)
@@ -194,7 +197,7 @@ class Switch:
         return file.name if self._is_ours(file) else self._own_name(file)
 
     def _own_name(self, file: File) -> str:
-        """Hive calls a file 000000_0 in every folder, so a writer's name may be taken."""
+        """Give a writer's file a unique name, because Hive uses names such as 000000_0 in every folder."""
         subfolder, slash, name = file.name.rpartition("/")
         version = hashlib.sha256(f"{file.name}/{file.size}/{file.modified_ms}".encode()).hexdigest()[:12]
         return f"{subfolder}{slash}{self._prefix}{version}-{name[-150:]}"

@@ -1,24 +1,24 @@
-"""The answers to what the rules ask about a Hive table. Those that need PyArrow are in `tasks`."""
+"""The answers to what the rules ask about a Hive table."""
 
 from functools import partial
 
 from reconciler.catalogs.metastore import LONGEST_COMMENT, LONGEST_PROPERTY
 from reconciler.core import questions
 from reconciler.core.facts import Answers
-from reconciler.hive import drop, entries, folders, tasks
-from reconciler.hive.context import Context
+from reconciler.hive import drop, entries, folders
 from reconciler.hive.finishing import open_runs
 from reconciler.hive.partitions import partitions
 from reconciler.hive.rules import questions as hive
 from reconciler.hive.staged.finishing import has_leftovers
+from reconciler.hive.tasks import Context
 from reconciler.ownership.questions import ForeignFile, ForeignMetadata
 
 _LIMITS = questions.Limits(max_comment_length=LONGEST_COMMENT, max_property_length=LONGEST_PROPERTY)
 
-ANSWERS: Answers[Context] = Answers(tasks.ANSWERS)
+ANSWERS: Answers[Context] = Answers()
 ANSWERS.to(questions.CatalogLimits).by(lambda *_: _LIMITS)
-ANSWERS.to(questions.PastNames).by(lambda *_: {})  # a column keeps its name
-ANSWERS.to(questions.BytesBySpec).by(lambda *_: {})  # and a table its partitioning
+ANSWERS.to(questions.PastNames).by(lambda *_: {})  # a Hive table's columns are never renamed
+ANSWERS.to(questions.BytesBySpec).by(lambda *_: {})  # its partitioning never changes
 ANSWERS.to(questions.HoldsFiles).by(lambda context, question: context.storage.holds_files(question.folder))
 ANSWERS.to(questions.RealFolders).by(lambda context, question: tuple(map(context.storage.resolve, question.folders)))
 ANSWERS.to(questions.EarlierDrop).by(lambda context, _: drop.earlier_drop(context.metastore, context.name))
@@ -36,11 +36,21 @@ ANSWERS.to(hive.Partitions).by(lambda context, _: partitions(context.metastore, 
 ANSWERS.to(hive.FileLogs).by(
     lambda context, _: folders.file_logs(context.storage, context.live.definition.location or "")
 )
-ANSWERS.to(hive.Leftovers).by(lambda context, question: has_leftovers(context.storage, context.live, question.homes))
+ANSWERS.to(hive.Leftovers).by(lambda context, question: has_leftovers(context.storage, context.live, question.folders))
 ANSWERS.to(hive.OpenRuns).by(lambda context, _: open_runs(context.metastore, context.storage, context.live))
 ANSWERS.to(hive.Listings).by(
     lambda context, question: folders.for_each(partial(folders.listing, context.storage), question.folders)
 )
 ANSWERS.to(hive.FolderSizes).by(
-    lambda context, question: folders.for_each(partial(folders.weight, context.storage), question.folders)
+    lambda context, question: folders.for_each(partial(folders.folder_size, context.storage), question.folders)
 )
+
+
+@ANSWERS.to(hive.Footers).by
+def _read_footers(context: Context, question: hive.Footers) -> dict[tuple[str, hive.File], hive.Footer]:
+    if unread := [each for each in question.files if each not in context.footers]:
+        from reconciler.hive.footers import read_footer  # imports PyArrow
+
+        stored_as = context.live.definition.stored_as or ""
+        context.footers.update(folders.for_each(lambda each: read_footer(context.storage, *each, stored_as), unread))
+    return {each: context.footers[each] for each in question.files}

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 
-from reconciler.catalogs.metastore import Metastore
+from reconciler.catalogs.metastore import Metastore, ttypes
 from reconciler.catalogs.settings import catalog_settings
 from reconciler.core.errors import ReconcileError
 from reconciler.core.facts import Answer, Question
@@ -17,13 +17,13 @@ from reconciler.core.table import LiveTable, OtherObject
 from reconciler.definition.change import Change
 from reconciler.definition.rehearsal import NotRehearsable
 from reconciler.definition.steps.table import DropTable
-from reconciler.hive import definition, drop, entries, neighbours
+from reconciler.hive import definition, drop, entries
 from reconciler.hive.answers import ANSWERS
-from reconciler.hive.context import Context
 from reconciler.hive.finishing import Finisher
+from reconciler.hive.folders import for_each
 from reconciler.hive.rules import questions as hive
 from reconciler.hive.staged import finishing as staged
-from reconciler.hive.tasks import SUPPORTED
+from reconciler.hive.tasks import SUPPORTED, Context
 from reconciler.hive.work_folder import CLAIM
 from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Job
@@ -57,18 +57,23 @@ class HiveBackend:
             if self._listed is None:
                 self._listed = {
                     (entry.dbName, entry.tableName): entries.is_flagged(entry)
-                    for tables in neighbours.tables_by_database(self._metastore).values()
-                    if isinstance(tables, list)
+                    for tables in for_each(self._entries_in, self._metastore.repeatable("get_all_databases")).values()
                     for entry in tables
-                    if not entries.occupant(entry)
+                    if not entries.other_object(entry)
                 }
             return self._listed
+
+    def _entries_in(self, database: str) -> list[ttypes.Table]:
+        try:
+            return list(self._metastore.tables(database))
+        except ReconcileError:
+            return []
 
     def list_tables(self) -> list[TableName]:
         return list(self._tables())
 
     def unfinished(self) -> list[TableName]:
-        return [name for name, claimed in self._tables().items() if claimed]
+        return [name for name, flagged in self._tables().items() if flagged]
 
     def observe(self, name: TableName) -> LiveTable | OtherObject | None:
         name = tuple(part.lower() for part in name)
@@ -92,12 +97,14 @@ class HiveBackend:
         drop.forget_drop(self._metastore, change.result.name)
 
     def rehearse(self, live: LiveTable | None, change: Change, rows: int) -> Iterator[str]:
-        raise NotRehearsable("a Hive table's definition lives in the metastore, so there is no copy to try the change on")
+        raise NotRehearsable(
+            "a Hive table's definition lives in the metastore, so there is no copy to try it on"
+        )
 
     def drop(self, name: TableName, live: LiveTable | None, step: DropTable, job: Job) -> Done:
         if live and not step.with_data:  # finish open swaps, or the kept files could hold rows twice
             if CLAIM in (live.handle.parameters or {}):
-                staged.bring_home(self._metastore, self._storage, live, job)
+                staged.restore_staged(self._metastore, self._storage, live, job)
             if live.unfinished:
                 Finisher(self._metastore, self._storage, live, job, may_delete=None).finish_runs()
         return drop.drop_table(self._metastore, self._storage, name, live, step, job)

@@ -3,7 +3,6 @@
 import copy
 import time
 from collections.abc import Callable
-from typing import Any
 
 from reconciler.catalogs.metastore import Metastore, ttypes
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
@@ -11,16 +10,16 @@ from reconciler.core.names import TableName
 from reconciler.hive.entries import identity
 from reconciler.remote.retries import Transient
 
-_CLOCK = "transient_lastDdlTime"
+_DDL_TIME = "transient_lastDdlTime"
 _ATTEMPTS = 4
 
 
-def context(**properties: str) -> Any:
+def environment_context(**properties: str) -> ttypes.EnvironmentContext:
     """Without DO_NOT_UPDATE_STATS the metastore lists the table's folders, and discards its statistics."""
     return ttypes.EnvironmentContext(properties={"DO_NOT_UPDATE_STATS": "true", **properties})
 
 
-def reload(metastore: Metastore, name: TableName, expected: str) -> Any:
+def reload(metastore: Metastore, name: TableName, expected: str) -> ttypes.Table:
     """Read the table's entry again. Raise `Conflict` unless its identity is still `expected`."""
     entry = metastore.table(*name)
     if entry is None or identity(entry) != expected:
@@ -29,7 +28,7 @@ def reload(metastore: Metastore, name: TableName, expected: str) -> Any:
 
 
 def alter_table(
-    metastore: Metastore, name: TableName, expected: str, edit: Callable[[Any], None], *, cascade: bool = False
+    metastore: Metastore, name: TableName, expected: str, edit: Callable[[ttypes.Table], None], *, cascade: bool = False
 ) -> None:
     """Read the entry, `edit` it in place, and send it back. `edit` may raise to refuse the change.
 
@@ -43,11 +42,11 @@ def alter_table(
         new = copy.deepcopy(old)
         edit(new)
         properties = {"CASCADE": "true"} if cascade else {}
-        if (clock := old.parameters.get(_CLOCK, "")).isdecimal():
-            new.parameters[_CLOCK] = str(max(int(time.time()), int(clock) + 1))
-            properties |= {"expected_parameter_key": _CLOCK, "expected_parameter_value": clock}
+        if (ddl_time := old.parameters.get(_DDL_TIME, "")).isdecimal():
+            new.parameters[_DDL_TIME] = str(max(int(time.time()), int(ddl_time) + 1))
+            properties |= {"expected_parameter_key": _DDL_TIME, "expected_parameter_value": ddl_time}
         try:
-            metastore.once("alter_table_with_environment_context", *name, new, context(**properties))
+            metastore.once("alter_table_with_environment_context", *name, new, environment_context(**properties))
         except Transient as failure:
             if not failure.maybe_done:
                 raise
@@ -59,7 +58,7 @@ def alter_table(
             return
 
 
-def _landed(metastore: Metastore, old: Any, new: Any) -> bool:
+def _landed(metastore: Metastore, old: ttypes.Table, new: ttypes.Table) -> bool:
     try:
         now = metastore.table(new.dbName, new.tableName)
     except ReconcileError as error:
@@ -69,4 +68,6 @@ def _landed(metastore: Metastore, old: Any, new: Any) -> bool:
     changed = {key for key in old.parameters | new.parameters if old.parameters.get(key) != new.parameters.get(key)}
     same_place = old.sd.location == new.sd.location or now.sd.location == new.sd.location
     same_serde = old.sd.serdeInfo == new.sd.serdeInfo or now.sd.serdeInfo == new.sd.serdeInfo
-    return same_place and same_serde and all(now.parameters.get(k) == new.parameters.get(k) for k in changed - {_CLOCK})
+    return (
+        same_place and same_serde and all(now.parameters.get(k) == new.parameters.get(k) for k in changed - {_DDL_TIME})
+    )

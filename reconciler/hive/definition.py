@@ -4,7 +4,6 @@ import contextlib
 import getpass
 import time
 import uuid
-from typing import Any
 
 from reconciler.catalogs.metastore import Metastore, Refused, ttypes
 from reconciler.core import drop_trace
@@ -56,7 +55,7 @@ def create(metastore: Metastore, storage: Storage, change: Change, stamp: RunSta
     metastore.ensure_database(database)
     location = change.result.definition.location or _free_folder(storage, metastore.database(database), name)
     entry = _new_entry(database, name, change.result.definition, location)
-    _record(entry.parameters, change, stamp)
+    _write_record(entry.parameters, change, stamp)
     try:
         metastore.once("create_table_with_environment_context", entry, None)
     except Refused as refusal:
@@ -72,7 +71,7 @@ def create(metastore: Metastore, storage: Storage, change: Change, stamp: RunSta
             raise Conflict(str(failure)) from failure
 
 
-def _free_folder(storage: Storage, database: Any, name: str) -> str:
+def _free_folder(storage: Storage, database: ttypes.Database, name: str) -> str:
     """Choose a new table's folder. If a dropped or renamed table may have left the default one, add a suffix."""
     usual = f"{database.locationUri.rstrip('/')}/{name}"
     with contextlib.suppress(OSError, ReconcileError):  # creating a table must work without storage access
@@ -81,11 +80,11 @@ def _free_folder(storage: Storage, database: Any, name: str) -> str:
     return f"{usual}-{uuid.uuid4().hex[:8]}"
 
 
-def _listed(column: Field) -> Any:
+def _metastore_column(column: Field) -> ttypes.FieldSchema:
     return ttypes.FieldSchema(column.name.lower(), schema.type_name(column.type), column.comment)
 
 
-def _new_entry(database: str, name: str, table: Definition, location: str) -> Any:
+def _new_entry(database: str, name: str, table: Definition, location: str) -> ttypes.Table:
     assert table.stored_as is not None
     keys = [each.source[0] for each in table.partition_by]
     parameters = table.properties | {entries.ID: uuid.uuid4().hex[:12]}
@@ -94,7 +93,7 @@ def _new_entry(database: str, name: str, table: Definition, location: str) -> An
     schema.store_fields(parameters, list(map(schema.write_field, table.columns)))
     schema.store_partition_names(parameters, keys)
 
-    columns = [_listed(column) for column in table.columns if column.name not in keys]
+    columns = [_metastore_column(column) for column in table.columns if column.name not in keys]
     serde, layout = {"serialization.format": "1"}, table.stored_as
     if is_spark_only(table):  # as Spark itself stores such a table
         parameters |= {entries.PROVIDER: table.stored_as} | ({entries.PARTITION_PROVIDER: "catalog"} if keys else {})
@@ -118,13 +117,13 @@ def _new_entry(database: str, name: str, table: Definition, location: str) -> An
         owner=getpass.getuser(),
         createTime=int(time.time()),
         sd=descriptor,
-        partitionKeys=[_listed(column) for column in table.columns if column.name in keys],
+        partitionKeys=[_metastore_column(column) for column in table.columns if column.name in keys],
         parameters=parameters,
         tableType="EXTERNAL_TABLE" if table.external else "MANAGED_TABLE",
     )
 
 
-def _record(parameters: dict[str, str], change: Change, stamp: RunStamp) -> None:
+def _write_record(parameters: dict[str, str], change: Change, stamp: RunStamp) -> None:
     assert change.result.record is not None
     for key in record_keys(parameters):
         del parameters[key]
@@ -140,7 +139,7 @@ def alter(metastore: Metastore, live: LiveTable, change: Change, stamp: RunStamp
         was = table.definition
         return was.columns, was.comment, was.external, table.record, [was.properties.get(key) for key in touched]
 
-    def edit(entry: Any) -> None:
+    def edit(entry: ttypes.Table) -> None:
         now = entries.observe(live.name, entry)
         if not isinstance(now, LiveTable) or basis(now) != basis(live):
             raise Conflict("the table changed meanwhile")
@@ -157,7 +156,7 @@ def alter(metastore: Metastore, live: LiveTable, change: Change, stamp: RunStamp
                     entry.parameters["comment"] = comment
                 case RenameTable(new=name):
                     entry.dbName, entry.tableName = name
-        _record(entry.parameters, change, stamp)
+        _write_record(entry.parameters, change, stamp)
 
     if change.result.name != live.name:
         metastore.ensure_database(change.result.name[0])
@@ -168,7 +167,7 @@ def alter(metastore: Metastore, live: LiveTable, change: Change, stamp: RunStamp
     alter_table(metastore, live.name, live.identity, edit, cascade=cascade)
 
 
-def _change_columns(entry: Any, live: LiveTable, steps: tuple[DefinitionStep, ...]) -> None:
+def _change_columns(entry: ttypes.Table, live: LiveTable, steps: tuple[DefinitionStep, ...]) -> None:
     changes = [step for step in steps if isinstance(step, AddColumn | CommentColumn)]
     if not changes:
         return
@@ -179,7 +178,7 @@ def _change_columns(entry: Any, live: LiveTable, steps: tuple[DefinitionStep, ..
     for step in changes:
         if isinstance(step, AddColumn):
             fields.insert(len(fields) - len(keys), schema.write_field(step.column))
-            listed.append(_listed(step.column))
+            listed.append(_metastore_column(step.column))
         else:
             schema.set_comment(fields, step.path, step.new)
             for column in (*listed, *(entry.partitionKeys or ())):

@@ -19,7 +19,7 @@ from reconciler.hive.finishing import open_runs
 from reconciler.hive.folders import for_each
 from reconciler.hive.partitions import partitions
 from reconciler.hive.runs import delete_work_folders
-from reconciler.hive.work_folder import home_of
+from reconciler.hive.work_folder import own_folder
 from reconciler.remote.retries import Transient
 from reconciler.runtime.job import Job
 from reconciler.storage.deletion import Ownership
@@ -42,7 +42,7 @@ def _folders(metastore: Metastore, name: TableName, live: LiveTable | None) -> t
     """Return the table's own folder, and all the folders that hold its files."""
     if live is not None:
         location = live.definition.location or ""
-        return location, locations.outermost([location, *(each.home for each in partitions(metastore, live.handle))])
+        return location, locations.outermost([location, *(each.folder for each in partitions(metastore, live.handle))])
     parameters = _parameters(metastore, name)
     if (intent := drop_trace.read_trace(parameters, name[1], "hive").unfinished) is None:
         raise Conflict("another apply has finished dropping the table")
@@ -57,7 +57,9 @@ def scope(metastore: Metastore, storage: Storage, name: TableName, live: LiveTab
     """Find the folders that a drop with data would empty, and count their files and bytes."""
     location, folders = _folders(metastore, name, live)
     if live and live.unfinished:  # a stopped expiry may have left files in a folder that no partition names any more
-        folders = locations.outermost([*folders, *(each.home for each in open_runs(metastore, storage, live).expiries)])
+        folders = locations.outermost(
+            [*folders, *(each.folder for each in open_runs(metastore, storage, live).expiries)]
+        )
     if any(map(locations.is_store_root, folders)):
         return DropScope(folders)  # the drop will be blocked, so do not list a whole bucket
     files = _files(storage, folders)
@@ -69,7 +71,7 @@ def drop_table(
     metastore: Metastore, storage: Storage, name: TableName, live: LiveTable | None, step: DropTable, job: Job
 ) -> Done:
     if live is not None:
-        location = home_of(entries.stored_location(reload(metastore, name, live.identity)))
+        location = own_folder(entries.stored_location(reload(metastore, name, live.identity)))
         if location != live.definition.location:
             raise Conflict("the table was moved meanwhile")
         intent = Intent(step.identity, step.with_data, location)
@@ -82,7 +84,10 @@ def drop_table(
 
     if step.with_data:
         files = _files(storage, step.folders)
-        rounds = [[file.location for file in files[at : at + _FILES_PER_ROUND]] for at in range(0, len(files), _FILES_PER_ROUND)]
+        rounds = [
+            [file.location for file in files[at : at + _FILES_PER_ROUND]]
+            for at in range(0, len(files), _FILES_PER_ROUND)
+        ]
         owner = Ownership(step.folders, gc_enabled=live is None or live.gc_enabled)
         message = purge(storage, name, rounds, sum(file.size for file in files), owner, job)
         delete_work_folders(storage, location, live)

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from itertools import count
-from typing import Any
 
+from reconciler.catalogs.metastore import ttypes
 from reconciler.core import locations
 from reconciler.core.layout import PartitionField, Spec
 from reconciler.core.names import TableName
@@ -13,7 +13,7 @@ from reconciler.core.types import Field, walk
 from reconciler.definition.columns import number
 from reconciler.hive import schema
 from reconciler.hive.rules.questions import Traits
-from reconciler.hive.work_folder import CLAIM, flagged_runs, home_of
+from reconciler.hive.work_folder import CLAIM, flagged_runs, own_folder
 
 PROVIDER = "spark.sql.sources.provider"
 PARTITION_PROVIDER = "spark.sql.partitionProvider"
@@ -25,7 +25,7 @@ _SERDES = {"parquet": "parquet", "orcserde": "orc", "avroserde": "avro", "csv": 
 _INPUT_FORMATS = {"sequencefile": "sequencefile", "rcfile": "rcfile", "textinputformat": "textfile"}
 
 
-def provider(entry: Any) -> str | None:
+def provider(entry: ttypes.Table) -> str | None:
     """Return the data source of a table that was created with `USING`, or None for any other table."""
     name: str = (entry.parameters or {}).get(PROVIDER, "hive").lower()
     if name.startswith("org.apache.spark.sql."):
@@ -33,7 +33,7 @@ def provider(entry: Any) -> str | None:
     return None if name == "hive" else name
 
 
-def occupant(entry: Any) -> OtherObject | None:
+def other_object(entry: ttypes.Table) -> OtherObject | None:
     """Say what the entry is if it is no plain Hive table, in whose folders every visible file holds rows."""
     name, parameters = (entry.dbName, entry.tableName), entry.parameters or {}
     if "VIEW" in (entry.tableType or ""):
@@ -49,15 +49,15 @@ def occupant(entry: Any) -> OtherObject | None:
     return None if stored_location(entry) else OtherObject(name, "a table with no location")
 
 
-def serde_parameters(entry: Any) -> dict[str, str]:
+def serde_parameters(entry: ttypes.Table | ttypes.Partition) -> dict[str, str]:
     return (entry.sd and entry.sd.serdeInfo and entry.sd.serdeInfo.parameters) or {}
 
 
-def path_key(entry: Any) -> str | None:
+def path_key(entry: ttypes.Table | ttypes.Partition) -> str | None:
     return next((key for key in serde_parameters(entry) if key.lower() == "path"), None)
 
 
-def stored_location(entry: Any) -> str:
+def stored_location(entry: ttypes.Table) -> str:
     """Return the location that queries read. For a USING table, that is its serde's `path`."""
     location: str = (entry.sd and entry.sd.location) or ""
     if provider(entry) and (key := path_key(entry)):
@@ -66,7 +66,7 @@ def stored_location(entry: Any) -> str:
     return location if locations.is_store_root(location) else location.rstrip("/")
 
 
-def file_format(descriptor: Any) -> str:
+def file_format(descriptor: ttypes.StorageDescriptor) -> str:
     serde = ((descriptor.serdeInfo and descriptor.serdeInfo.serializationLib) or "").lower()
     input_format = (descriptor.inputFormat or "").lower()
     known = [name for word, name in _SERDES.items() if word in serde]
@@ -74,22 +74,22 @@ def file_format(descriptor: Any) -> str:
     return known[0] if known else input_format
 
 
-def stored_as(entry: Any) -> str:
+def stored_as(entry: ttypes.Table) -> str:
     using = provider(entry)
     return "textfile" if using == "text" else using or file_format(entry.sd)
 
 
-def identity(entry: Any) -> str:
+def identity(entry: ttypes.Table) -> str:
     """Make an id for the table. The metastore gives it none, and records its creation time only to the second."""
     return "-".join(filter(None, ("hive", str(entry.createTime), (entry.parameters or {}).get(ID))))
 
 
-def is_flagged(entry: Any) -> bool:
+def is_flagged(entry: ttypes.Table) -> bool:
     """Whether a compaction or a row expiry is at work on the table, or was stopped."""
     return CLAIM in (entry.parameters or {}) or bool(flagged_runs(entry, identity(entry)))
 
 
-def spark_fields(entry: Any) -> list[schema.Json] | None:
+def spark_fields(entry: ttypes.Table) -> list[schema.Json] | None:
     """Return Spark's own schema, or None if there is none or Spark ignores it because Hive has changed the columns."""
     fields = schema.stored_fields(entry.parameters or {})
     if fields is None or provider(entry):
@@ -102,29 +102,29 @@ def spark_fields(entry: Any) -> list[schema.Json] | None:
     return fields if not entry.sd.cols or shape(list(map(schema.read_field, fields))) == shape(listed) else None
 
 
-def _partition_names(entry: Any) -> list[str]:
+def _partition_names(entry: ttypes.Table) -> list[str]:
     names = [each.name for each in entry.partitionKeys or ()] or schema.stored_partition_names(entry.parameters or {})
     return [name.lower() for name in names]
 
 
-def _keys_last(columns: list[Field], entry: Any) -> list[Field]:
+def _keys_last(columns: list[Field], entry: ttypes.Table) -> list[Field]:
     keys = _partition_names(entry)
     return sorted(columns, key=lambda column: keys.index(column.name.lower()) if column.name.lower() in keys else -1)
 
 
-def listed_columns(entry: Any) -> list[Field]:
+def listed_columns(entry: ttypes.Table) -> list[Field]:
     return [
         Field(each.name, schema.parse_type(each.type), comment=each.comment or None)
         for each in (*(entry.sd.cols or ()), *(entry.partitionKeys or ()))
     ]
 
 
-def all_fields(entry: Any) -> list[schema.Json]:
+def all_fields(entry: ttypes.Table) -> list[schema.Json]:
     return spark_fields(entry) or list(map(schema.write_field, listed_columns(entry)))
 
 
-def observe(name: TableName, entry: Any) -> LiveTable | OtherObject:
-    if other := occupant(entry):
+def observe(name: TableName, entry: ttypes.Table) -> LiveTable | OtherObject:
+    if other := other_object(entry):
         return other
     parameters: dict[str, str] = entry.parameters or {}
     fields = spark_fields(entry)
@@ -141,7 +141,7 @@ def observe(name: TableName, entry: Any) -> LiveTable | OtherObject:
         comment=properties.pop("comment", None) or None,
         partition_by=partition_by,
         properties=properties,
-        location=home_of(stored_location(entry)),
+        location=own_folder(stored_location(entry)),
         stored_as=stored_as(entry),
         external=entry.tableType == "EXTERNAL_TABLE",
     )
@@ -159,17 +159,17 @@ def observe(name: TableName, entry: Any) -> LiveTable | OtherObject:
     )
 
 
-def is_spark_only(entry: Any) -> bool:
+def is_spark_only(entry: ttypes.Table) -> bool:
     """Whether Hive cannot read the table. For such a table, Spark gives the metastore a dummy column or none."""
     listed = [(each.name, each.type) for each in entry.sd.cols or ()]
     return bool(provider(entry)) and listed in ([], [DUMMY_COLUMN]) and file_format(entry.sd) == "sequencefile"
 
 
-def options(entry: Any) -> Mapping[str, str]:
+def options(entry: ttypes.Table) -> Mapping[str, str]:
     return serde_parameters(entry) | (entry.parameters or {})
 
 
-def traits(entry: Any) -> Traits:
+def traits(entry: ttypes.Table) -> Traits:
     settings, skew = options(entry), entry.sd.skewedInfo
     elsewhere = next((key for key in ("avro.schema.url", "avro.schema.literal", "avroSchema") if key in settings), None)
     using = provider(entry)

@@ -30,20 +30,20 @@ _ATTEMPTS = 3
 
 
 def expire(metastore: Metastore, storage: Storage, step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:
-    live, doomed, written_to = rule_context.live, expired(step, rule_context), []
+    live, due, written_to = rule_context.live, expired(step, rule_context), []
     with (
         job.progress(f"{show_table(live.name)}: expiring", step.files, "files") as advance,
         new_run(metastore, storage, live, job) as run,
     ):
-        for partition in doomed:
+        for partition in due:
             if job.cancelled.is_set():
                 raise ReconcileError("stopped; the next apply drops the other expired partitions")
-            files = _files_in(storage, partition.home)
+            files = _files_in(storage, partition.folder)
             journal = ExpiryJournal(
                 uuid.uuid4().hex[:12],
                 partition.label,
                 partition.values,
-                partition.home,
+                partition.folder,
                 files,
                 table=live.identity,
                 created=_creation_time(run, partition),
@@ -51,9 +51,9 @@ def expire(metastore: Metastore, storage: Storage, step: ExpireRows, rule_contex
             file = JournalFile.create(storage, run.folder, journal)
             _drop_entry(run, partition, journal, file)
             run.summary = step.summary
-            written_to += [partition.home] if delete_files(run, journal, file) else []
+            written_to += [partition.folder] if delete_files(run, journal, file) else []
             advance(len(files))
-    message = f"dropped {count(len(doomed), 'partition')}: {count(step.files, 'file')}, {show_size(step.size)}"
+    message = f"dropped {count(len(due), 'partition')}: {count(step.files, 'file')}, {show_size(step.size)}"
     return Done(message + (f"; kept the files that a writer added meanwhile to {some(written_to)}" * bool(written_to)))
 
 
@@ -104,8 +104,8 @@ def has_begun(metastore: Metastore, storage: Storage, live: LiveTable, journal: 
         return False
     entry = metastore.partition(live.name, journal.values)
     if entry is None:
-        homes = (partition_location(each) for each in metastore.partitions(*live.name))
-        return not any(same_folder(home, journal.folder) for home in homes)  # else it was only renamed
+        folders = (partition_location(each) for each in metastore.partitions(*live.name))
+        return not any(same_folder(each, journal.folder) for each in folders)  # otherwise it was only renamed
     return entry.createTime != journal.created and not set(_files_in(storage, journal.folder)) >= set(journal.files)
 
 

@@ -46,8 +46,7 @@ class Finisher:
     _failures: list[Exception] = field(default_factory=list)
 
     def finish_runs(self) -> list[str]:
-        """Finish the work of stopped runs, and return messages for the user. One failed journal does not stop others.
-        """
+        """Finish the work of stopped runs, and return messages to report. A failed journal does not stop the others."""
         for folder in run_folders(self.storage, self.live):
             self._finish_run(Run(self.metastore, self.storage, self.live, self.job, folder))
         if self._failures:

@@ -52,7 +52,7 @@ def visible_files(storage: Storage, folder: str) -> Iterator[StoredFile]:
             yield file
 
 
-def weight(storage: Storage, folder: str) -> tuple[int, int]:
+def folder_size(storage: Storage, folder: str) -> tuple[int, int]:
     sizes = [file.size for file in visible_files(storage, folder)]
     return len(sizes), sum(sizes)
 

@@ -1,10 +1,10 @@
 """Reads the footer of a Parquet or ORC file, without a JVM, to find out whether a rewrite would change its values."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import orc, parquet
 
 from reconciler.core.names import ColumnPath
@@ -56,16 +56,16 @@ def read_footer(storage: Storage, folder: str, file: File, stored_as: str) -> Fo
         with filesystem.open_input_file(path) as source:
             return _orc(source) if stored_as == "orc" else _parquet(source)
     except (OSError, pa.ArrowException) as error:
-        return Footer(flaw=f"cannot be read as {stored_as} ({one_line(error)})")
+        return Footer(problem=f"cannot be read as {stored_as} ({one_line(error)})")
 
 
-def _parquet(source: Any) -> Footer:
+def _parquet(source: pa.NativeFile) -> Footer:
     file = parquet.ParquetFile(source)
     metadata, leaves = file.metadata, list(file.schema)
     encodings = frozenset(filter(None, map(_timestamp_encoding, leaves)))
-    flaw = _NANOSECONDS if "TIMESTAMP_NANOS" in encodings else None
+    problem = _NANOSECONDS if "TIMESTAMP_NANOS" in encodings else None
     if "INT96" in encodings and _BY_SPARK not in (metadata.metadata or {}):
-        flaw = flaw or (_NANOSECONDS if _int96_has_nanoseconds(source, file) else None)
+        problem = problem or (_NANOSECONDS if _int96_has_nanoseconds(source, file) else None)
     calendar = _marks(metadata, CALENDAR_KEYS)
     return Footer(
         rows=metadata.num_rows,
@@ -75,23 +75,23 @@ def _parquet(source: Any) -> Footer:
         legacy=any(".bag." in leaf.path or _is_wide_decimal(leaf) for leaf in leaves),
         calendar=calendar if _may_hold_old_values(source, file, calendar) else None,
         zone=_zone_marks(metadata, encodings) if encodings and metadata.num_rows else None,
-        flaw=flaw,
+        problem=problem,
     )
 
 
-def _marks(metadata: Any, keys: Iterable[str]) -> Marks:
+def _marks(metadata: parquet.FileMetaData, keys: Iterable[str]) -> Marks:
     found = metadata.metadata or {}
     return tuple((key, found[key.encode()].decode(errors="replace")) for key in keys if key.encode() in found)
 
 
-def _zone_marks(metadata: Any, encodings: frozenset[str]) -> Marks:
+def _zone_marks(metadata: parquet.FileMetaData, encodings: frozenset[str]) -> Marks:
     marks = _marks(metadata, ZONE_KEYS)
     if "INT96" in encodings and not (metadata.created_by or "").startswith("parquet-mr"):
         return (*marks, (CREATED_BY, _NOT_PARQUET_MR))
     return marks
 
 
-def _may_hold_old_values(source: Any, file: Any, calendar: Marks) -> bool:
+def _may_hold_old_values(source: pa.NativeFile, file: parquet.ParquetFile, calendar: Marks) -> bool:
     """Whether the file may hold a date or timestamp so old that the calendar matters.
 
     Statistics are used where they exist. INT96 has none, so its values are read, unless the file is marked as
@@ -111,10 +111,12 @@ def _may_hold_old_values(source: Any, file: Any, calendar: Marks) -> bool:
     if not unknown or is_gregorian(calendar):
         return unknown
     coarse = parquet.ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="us")
-    return any(_has_old_values(batch.columns) for batch in coarse.iter_batches(columns=_dated(file.schema_arrow)))
+    return any(
+        _has_old_values(batch.columns) for batch in coarse.iter_batches(columns=_temporal_columns(file.schema_arrow))
+    )
 
 
-def _has_old_values(arrays: Iterable[Any]) -> bool:
+def _has_old_values(arrays: Iterable[pa.Array]) -> bool:
     for array in _leaves(arrays):
         if pa.types.is_date32(array.type):
             days = array.cast(pa.int32()).fill_null(0).to_numpy()
@@ -127,7 +129,7 @@ def _has_old_values(arrays: Iterable[Any]) -> bool:
     return False
 
 
-def _timestamp_encoding(leaf: Any) -> str | None:
+def _timestamp_encoding(leaf: parquet.ColumnSchema) -> str | None:
     if leaf.physical_type == "INT96":
         return "INT96"
     if leaf.logical_type.type != "TIMESTAMP":
@@ -138,40 +140,40 @@ def _timestamp_encoding(leaf: Any) -> str | None:
     return "TIMESTAMP_MILLIS" if "milliseconds" in text else "TIMESTAMP_MICROS"
 
 
-def _is_wide_decimal(leaf: Any) -> bool:
+def _is_wide_decimal(leaf: parquet.ColumnSchema) -> bool:
     return bool(leaf.physical_type == "FIXED_LEN_BYTE_ARRAY" and 0 < leaf.precision <= 18)
 
 
-def _int96_has_nanoseconds(source: Any, file: Any) -> bool:
+def _int96_has_nanoseconds(source: pa.NativeFile, file: parquet.ParquetFile) -> bool:
     """Compare a read in nanoseconds with one in microseconds. After the year 2262, both overflow in the same way."""
-    names = _dated(file.schema_arrow)
+    names = _temporal_columns(file.schema_arrow)
     coarse = parquet.ParquetFile(source, metadata=file.metadata, coerce_int96_timestamp_unit="us")
     for batches in zip(file.iter_batches(columns=names), coarse.iter_batches(columns=names), strict=True):
-        for fine, rounded in zip(*(_ticks(batch.columns) for batch in batches), strict=True):
+        for fine, rounded in zip(*(_nanoseconds(batch.columns) for batch in batches), strict=True):
             if not np.array_equal(fine, rounded):
                 return True
     return False
 
 
-def _orc(source: Any) -> Footer:
+def _orc(source: pa.NativeFile) -> Footer:
     file = orc.ORCFile(source)
-    flaw = None
-    if (names := _dated(file.schema)) and _BY_SPARK not in file.metadata:
+    problem = None
+    if (names := _temporal_columns(file.schema)) and _BY_SPARK not in file.metadata:
         for stripe in (file.read_stripe(number, names) for number in range(file.nstripes)):
-            if any((ticks % 1000).any() for ticks in _ticks(stripe.columns)):
-                flaw = _NANOSECONDS
+            if any((ticks % 1000).any() for ticks in _nanoseconds(stripe.columns)):
+                problem = _NANOSECONDS
             elif _has_old_values(stripe.columns):
-                flaw = _OLD_ORC_VALUES
-    return Footer(file.nrows, tuple(_columns(file.schema, ())), file.compression.lower(), flaw=flaw)
+                problem = _OLD_ORC_VALUES
+    return Footer(file.nrows, tuple(_columns(file.schema, ())), file.compression.lower(), problem=problem)
 
 
-def _dated(schema: Any) -> list[str]:
+def _temporal_columns(schema: pa.Schema) -> list[str]:
     """The top-level columns that hold dates or timestamps."""
     found = (path[0] for path, type_ in _columns(schema, ()) if type_.startswith(("timestamp", "date")))
     return list(dict.fromkeys(found))
 
 
-def _leaves(arrays: Iterable[Any]) -> Iterator[Any]:
+def _leaves(arrays: Iterable[pa.Array]) -> Iterator[pa.Array]:
     for array in arrays:
         if pa.types.is_struct(array.type):
             yield from _leaves(array.flatten())
@@ -181,14 +183,14 @@ def _leaves(arrays: Iterable[Any]) -> Iterator[Any]:
             yield array
 
 
-def _ticks(arrays: Iterable[Any]) -> Iterator[Any]:
+def _nanoseconds(arrays: Iterable[pa.Array]) -> Iterator[NDArray[np.int64]]:
     """The timestamps at any depth, in nanoseconds."""
     for array in _leaves(arrays):
         if pa.types.is_timestamp(array.type):
             yield array.cast(pa.int64()).fill_null(0).to_numpy() * _NANOS_IN[array.type.unit]
 
 
-def _columns(fields: Iterable[Any], parent: ColumnPath) -> Iterator[tuple[ColumnPath, str]]:
+def _columns(fields: Iterable[pa.Field], parent: ColumnPath) -> Iterator[tuple[ColumnPath, str]]:
     for field in fields:
         path, type_ = (*parent, field.name), field.type
         type_ = type_.value_type if pa.types.is_dictionary(type_) else getattr(type_, "storage_type", type_)
@@ -205,7 +207,7 @@ def _columns(fields: Iterable[Any], parent: ColumnPath) -> Iterator[tuple[Column
             yield path, _spark_name(type_)
 
 
-def _spark_name(type_: Any) -> str:
+def _spark_name(type_: pa.DataType) -> str:
     if pa.types.is_decimal(type_):
         return f"decimal({type_.precision},{type_.scale})"
     if pa.types.is_timestamp(type_):  # INT96 and ORC's own come as nanoseconds with no zone

@@ -13,7 +13,7 @@ from reconciler.core.step import MaintenanceStep, Step
 from reconciler.core.table import DeclaredTable, LiveTable
 from reconciler.core.types import Primitive
 from reconciler.definition.steps import columns, table
-from reconciler.hive.rules import alignment, definition, finishing, sql
+from reconciler.hive.rules import definition, finishing, sql
 from reconciler.hive.rules.questions import FENCE_NAME, TableTraits, Traits
 from reconciler.hive.tasks import SUPPORTED
 from reconciler.maintenance.finishing import FinishCompaction
@@ -55,7 +55,7 @@ class HiveFormat(Format):
         return HiveBackend(project.environment)
 
     def align(self, declared: DeclaredTable, live: LiveTable | None) -> DeclaredTable:
-        return alignment.align(declared, live)
+        return definition.align(declared, live)
 
     def review_definition(
         self, declared: DeclaredTable, live: LiveTable | None, findings: Findings, facts: Facts

@@ -1,36 +1,35 @@
 """Lists a table's partitions, and points one at another folder."""
 
 from collections.abc import Callable
-from typing import Any
 
-from reconciler.catalogs.metastore import Metastore
+from reconciler.catalogs.metastore import Metastore, ttypes
 from reconciler.core import locations
 from reconciler.core.names import TableName
 from reconciler.hive import entries
-from reconciler.hive.commit import context
+from reconciler.hive.commit import environment_context
 from reconciler.hive.rules.questions import EXPIRED, NULL_PARTITION, Listing, Partition
-from reconciler.hive.work_folder import home_of
+from reconciler.hive.work_folder import own_folder
 from reconciler.remote.retries import Transient
 
 _ATTEMPTS = 3
 
 
-def partitions(metastore: Metastore, entry: Any) -> tuple[Partition, ...]:
+def partitions(metastore: Metastore, entry: ttypes.Table) -> tuple[Partition, ...]:
     if not entry.partitionKeys:
         location = entries.stored_location(entry)
-        return (Partition((), "the table", home_of(location), location, entries.stored_as(entry)),)
+        return (Partition((), "the table", own_folder(location), location, entries.stored_as(entry)),)
     found = []
     for each in metastore.partitions(entry.dbName, entry.tableName):
         if location := partition_location(each):
             shown = ("null" if value == NULL_PARTITION else value for value in each.values)
             label = "/".join(f"{key.name}={value}" for key, value in zip(entry.partitionKeys, shown, strict=True))
             stored_as = entries.stored_as(entry) if entries.provider(entry) else entries.file_format(each.sd)
-            home = home_of(location).removesuffix(EXPIRED)
-            found.append(Partition(tuple(each.values), label, home, location, stored_as))
+            folder = own_folder(location).removesuffix(EXPIRED)
+            found.append(Partition(tuple(each.values), label, folder, location, stored_as))
     return tuple(sorted(found, key=lambda each: each.values))
 
 
-def partition_location(partition: Any) -> str:
+def partition_location(partition: ttypes.Partition) -> str:
     location: str = (partition.sd and partition.sd.location) or ""
     return location if location.endswith(":/") else location.rstrip("/")
 
@@ -52,7 +51,7 @@ def point_partition(
             return
         relocate(partition, old, new, contents, by_path=False)
         try:
-            metastore.once("alter_partition_with_environment_context", *name, partition, context())
+            metastore.once("alter_partition_with_environment_context", *name, partition, environment_context())
             return
         except Transient:
             if not attempts_left:
@@ -63,15 +62,17 @@ def same_folder(location: str | None, other: str) -> bool:
     return location is not None and locations.canonical(location) == locations.canonical(other)
 
 
-def relocate(holder: Any, old: str, new: str, contents: Listing | None, *, by_path: bool) -> None:
+def relocate(
+    entry: ttypes.Table | ttypes.Partition, old: str, new: str, contents: Listing | None, *, by_path: bool
+) -> None:
     """Replace `old` with `new` in a table's or partition's entry, and update its statistics from `contents`.
 
     With `by_path`, the serde's `path` is set whatever it held, since it is the real location of a USING table.
     """
-    if same_folder(holder.sd.location, old):
-        holder.sd.location = new
-    if (key := entries.path_key(holder)) and (by_path or same_folder(holder.sd.serdeInfo.parameters[key], old)):
-        holder.sd.serdeInfo.parameters[key] = new
-    if contents is not None and "totalSize" in (holder.parameters or {}):
+    if same_folder(entry.sd.location, old):
+        entry.sd.location = new
+    if (key := entries.path_key(entry)) and (by_path or same_folder(entry.sd.serdeInfo.parameters[key], old)):
+        entry.sd.serdeInfo.parameters[key] = new
+    if contents is not None and "totalSize" in (entry.parameters or {}):
         size = sum(file.size for file in contents.files)
-        holder.parameters |= {"numFiles": str(len(contents.files)), "totalSize": str(size)}
+        entry.parameters |= {"numFiles": str(len(contents.files)), "totalSize": str(size)}

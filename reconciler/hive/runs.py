@@ -5,9 +5,8 @@ import errno
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from reconciler.catalogs.metastore import Metastore
+from reconciler.catalogs.metastore import Metastore, ttypes
 from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.history import history_property
 from reconciler.core.record import require_same_policy
@@ -36,7 +35,8 @@ class Run:
 
     def flag(self) -> None:
         """Record the run's folder in a table parameter, so that later runs can find it."""
-        def edit(entry: Any) -> None:
+
+        def edit(entry: ttypes.Table) -> None:
             entry.parameters[self._flag_key] = f"{self.live.identity} {self.folder}"
 
         alter_table(self.metastore, self.live.name, self.live.identity, edit)
@@ -65,7 +65,7 @@ class Run:
 
     def partition_folders(self) -> list[str]:
         entry = reload(self.metastore, self.live.name, self.live.identity)
-        return [each.home for each in partitions(self.metastore, entry)]
+        return [each.folder for each in partitions(self.metastore, entry)]
 
     def end(self) -> None:
         """Delete the run's files and its flag. While a journal is left, it and the flag stay for the next run."""
@@ -76,7 +76,7 @@ class Run:
         root = self.folder.rpartition("/")[0]
         remove_empty_folders(self.storage, self.folder if self.storage.holds_files(root) else root)
 
-        def edit(entry: Any) -> None:
+        def edit(entry: ttypes.Table) -> None:
             if is_finished:
                 entry.parameters.pop(self._flag_key, None)
             if self.summary:

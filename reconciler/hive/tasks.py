@@ -3,14 +3,17 @@
 Every plan imports this module, so each function imports the code that reads and writes files only when it is called.
 """
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from reconciler.core.errors import Conflict
-from reconciler.core.facts import Answers
+from reconciler.core.names import TableName
 from reconciler.core.plan import Done
+from reconciler.core.project import Environment
+from reconciler.core.table import LiveTable
 from reconciler.hive.rules import compaction, expiry
 from reconciler.hive.rules.finishing import is_staged, open_expiries
-from reconciler.hive.rules.questions import File, Footer, Footers, Partitions
+from reconciler.hive.rules.questions import File, Footer, Partitions
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.compaction.task import Compaction
 from reconciler.maintenance.finishing import FinishCompaction, Finishing
@@ -21,49 +24,57 @@ from reconciler.runtime.job import Job
 from reconciler.table_format import Support, SupportedTasks
 
 if TYPE_CHECKING:
-    from reconciler.hive.context import Context
-
-SUPPORTED: "SupportedTasks[Context]" = SupportedTasks()
-ANSWERS: "Answers[Context]" = Answers()
+    from reconciler.catalogs.metastore import Metastore
+    from reconciler.storage.filesystem import Storage
 
 
-def _finish(context: "Context", step: FinishCompaction, rule_context: RuleContext, job: Job) -> Done:
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What the functions that run a task or answer a question are given."""
+
+    environment: Environment
+    metastore: "Metastore"
+    storage: "Storage"
+    name: TableName
+    existing: LiveTable | None
+    """None if the table is yet to be created, or has been dropped."""
+    footers: dict[tuple[str, File], Footer]
+    """The footers that this run has read, so that an apply does not open an unchanged file again after its plan."""
+
+    @property
+    def live(self) -> LiveTable:
+        assert self.existing is not None, "only a live table has partitions and files to ask about"
+        return self.existing
+
+
+SUPPORTED: SupportedTasks[Context] = SupportedTasks()
+
+
+def _finish(context: Context, step: FinishCompaction, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.hive.finishing import Finisher
-    from reconciler.hive.staged.expiring import bring_back
-    from reconciler.hive.staged.finishing import bring_home
+    from reconciler.hive.staged.finishing import restore_expiring, restore_staged
 
     metastore, storage, live = context.metastore, context.storage, rule_context.live
     expiries = open_expiries(rule_context)
-    messages = Finisher(metastore, storage, live, job, {each.home for each in expiries.dropped}).finish_runs()
-    messages += [bring_home(metastore, storage, live, job)] if is_staged(rule_context) else []
-    messages += [bring_back(metastore, storage, live.name, each) for each in expiries.hidden]
+    messages = Finisher(metastore, storage, live, job, {each.folder for each in expiries.dropped}).finish_runs()
+    messages += [restore_staged(metastore, storage, live, job)] if is_staged(rule_context) else []
+    messages += [restore_expiring(metastore, storage, live.name, each) for each in expiries.hidden]
     return Done("; ".join(messages) or "deleted the working files of a stopped run")
 
 
 def _require_finished(rule_context: RuleContext) -> None:
-    if any(each.is_away for each in rule_context.facts[Partitions()]):
+    if any(each.is_staged for each in rule_context.facts[Partitions()]):
         raise Conflict("the step was planned while a compaction by an earlier release was unfinished")
 
 
-def _expire_rows(context: "Context", step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:
+def _expire_rows(context: Context, step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.hive.expiry import expire
 
     _require_finished(rule_context)
     return expire(context.metastore, context.storage, step, rule_context, job)
 
 
-@ANSWERS.to(Footers).by
-def _read_footers(context: "Context", question: Footers) -> dict[tuple[str, File], Footer]:
-    if unread := [each for each in question.files if each not in context.footers]:
-        from reconciler.hive.folders import for_each
-        from reconciler.hive.footers import read_footer
-
-        stored_as = context.live.definition.stored_as or ""
-        context.footers.update(for_each(lambda each: read_footer(context.storage, *each, stored_as), unread))
-    return {each: context.footers[each] for each in question.files}
-
-
-def _compact(context: "Context", step: Compact, rule_context: RuleContext, job: Job) -> Done:
+def _compact(context: Context, step: Compact, rule_context: RuleContext, job: Job) -> Done:
     from reconciler.hive.compaction.run import compact
 
     _require_finished(rule_context)

@@ -1,8 +1,8 @@
 """Where compaction and row expiry keep their own files. This is a stored format: see docs/hive.md."""
 
 import re
-from typing import Any
 
+from reconciler.catalogs.metastore import ttypes
 from reconciler.core import locations
 from reconciler.core.record import PREFIX
 
@@ -13,8 +13,8 @@ RUN_FOLDER = re.compile(r".*/\.reconcile-[^/]+/([0-9a-f]{12})")
 # The first release staged a partition at its own path, with `/_reconcile-<run>/files` inserted.
 CLAIM = f"{PREFIX}compacting"
 """The table parameter with which the first release marked an unfinished compaction."""
-WORK = re.compile(r"/_reconcile-([0-9a-f]{12})(?=/|$)")
-_STAGED = re.compile(rf"{WORK.pattern}/files(?=/|$)")
+STAGING_FOLDER = re.compile(r"/_reconcile-([0-9a-f]{12})(?=/|$)")
+_STAGED = re.compile(rf"{STAGING_FOLDER.pattern}/files(?=/|$)")
 
 
 def work_roots(table: str) -> tuple[str, ...]:
@@ -28,13 +28,13 @@ def work_roots(table: str) -> tuple[str, ...]:
     return (inside,) if locations.is_store_root(table) else (f"{parent}/.reconcile-{name}", inside)
 
 
-def flagged_runs(entry: Any, identity: str) -> list[str]:
+def flagged_runs(entry: ttypes.Table, identity: str) -> list[str]:
     """Return the run folders that a table's flags name. A flag that was copied from another table is ignored."""
     flags = (value.partition(" ") for key, value in (entry.parameters or {}).items() if key.startswith(RUN_FLAG))
     return [folder for owner, _, folder in flags if owner == identity and RUN_FOLDER.fullmatch(folder)]
 
 
-def home_of(location: str) -> str:
+def own_folder(location: str) -> str:
     """Return a partition's own folder, even if the first release left it pointing at a staged one."""
     return _STAGED.sub("", location)
 

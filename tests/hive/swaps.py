@@ -98,7 +98,7 @@ def drafting_with_pyarrow(environment, run, step, rewrites):
     storage = run.storage
 
     def write(rewrite, folder):
-        ids = ids_in(pa.BufferReader(storage.read(f"{rewrite.partition.home}/{file.name}")) for file in rewrite.files)
+        ids = ids_in(pa.BufferReader(storage.read(f"{rewrite.partition.folder}/{file.name}")) for file in rewrite.files)
         for number in range(rewrite.files_out):
             storage.write(f"{folder}/part-{number}.parquet", parquet_bytes(ids[number :: rewrite.files_out]))
         return storage.list_folder(folder)[0]

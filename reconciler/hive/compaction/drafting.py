@@ -77,7 +77,7 @@ def _write(rewriter: Rewriter, run: Run, step: Compact, rewrite: PartitionRewrit
 
 def _inputs(storage: Storage, rewrite: PartitionRewrite, folder: str) -> list[str]:
     """Return the files for Spark to read. One whose values Spark would convert is replaced by an unmarked copy."""
-    files = [f"{rewrite.partition.home}/{file.name}" for file in rewrite.files]
+    files = [f"{rewrite.partition.folder}/{file.name}" for file in rewrite.files]
     copies = {
         file: f"{folder}/{base_name(file)}"
         for file, footer in zip(files, rewrite.footers, strict=True)

@@ -6,7 +6,6 @@ is given to Spark without its marks, and the new files get the old ones' marks a
 
 import io
 from collections.abc import Mapping
-from typing import Any
 
 from pyarrow import parquet
 from thrift.protocol.TCompactProtocol import TCompactProtocol
@@ -77,7 +76,7 @@ def _with_fields(footer: bytes, key_values: Mapping[bytes, bytes], created_by: b
     return bytes(target.getvalue())
 
 
-def _write_bytes(writer: Any, number: int, value: bytes) -> None:
+def _write_bytes(writer: TCompactProtocol, number: int, value: bytes) -> None:
     writer.writeFieldBegin("", TType.STRING, number)
     writer.writeBinary(value)
     writer.writeFieldEnd()

@@ -83,7 +83,7 @@ class _Compaction:
         run, partition = self._run, rewrite.partition
         with self._one_swap:
             run.check()
-        if self._is_stopping() or not (run.is_at(partition.values, partition.home) and self._is_unchanged(rewrite)):
+        if self._is_stopping() or not (run.is_at(partition.values, partition.folder) and self._is_unchanged(rewrite)):
             return Outcome()
         journal = plan_swap(swap_id, partition, rewrite.files, drafts)
         swap = Swap(run, journal, JournalFile.create(run.storage, run.folder, journal))
@@ -103,7 +103,7 @@ class _Compaction:
         return self._failed or self._run.job.cancelled.is_set()
 
     def _is_unchanged(self, rewrite: PartitionRewrite) -> bool:
-        return set(listing(self._run.storage, rewrite.partition.home).files) >= set(rewrite.files)
+        return set(listing(self._run.storage, rewrite.partition.folder).files) >= set(rewrite.files)
 
 
 def _report(rewrites: Sequence[PartitionRewrite], outcomes: Mapping[Partition, Outcome], files_out: int) -> Done:

@@ -40,7 +40,7 @@ class Swap:
         self._run, self._storage, self._journal, self._file = run, run.storage, journal, file
         self._folder = journal.folder
         self._renames = self._storage.can_rename(self._folder)
-        self._saw_it_all = False
+        self._did_every_step = False
         """Whether this process has done every step so far, so that nobody has had time to change files by hand."""
 
     def stage(self, drafts: Sequence[str]) -> None:
@@ -56,7 +56,7 @@ class Swap:
     def swap(self) -> Outcome:
         """Swap the staged files in. Whatever happens, this ends by committing or aborting the swap."""
         with uninterrupted():
-            self._saw_it_all = True
+            self._did_every_step = True
             try:
                 if self._is_ready() and self._put_up_fence():
                     self._move_outputs_in()
@@ -89,7 +89,7 @@ class Swap:
                 self._file.write_note("decision", "commit" if is_complete else "abort")
                 decision = self._file.read_note("decision")
                 if not self._file.is_open():  # then the decision that was just read may not be the one that counted
-                    self._catch_up()
+                    self._undo_late_moves()
                 elif decision == "commit":
                     self._commit(seen)
                 elif decision == "abort":
@@ -140,33 +140,33 @@ class Swap:
         """Take the outputs out. Hidden ones go first, so that a run that is still moving them in cannot add one."""
         seen = self._clear(lambda seen: seen.hidden("new", "fence"))
         # After a kill, someone may have deleted inputs to remove duplicates. Then the outputs are the only copy.
-        if seen.hidden("kept") or (seen.has_all_outputs and not seen.has_all_inputs and not self._saw_it_all):
+        if seen.hidden("kept") or (seen.has_all_outputs and not seen.has_all_inputs and not self._did_every_step):
             self._keep_outputs(seen)
         else:
             self._clear(lambda seen: seen.outputs)
 
-    def _catch_up(self) -> None:
+    def _undo_late_moves(self) -> None:
         """Another run has closed the journal, or it was deleted. Undo what this one has moved in since."""
         seen = self._list()
         if seen.has_all_inputs:
             self._delete(seen.outputs)
-        elif seen.is_fenced and self._saw_it_all:
+        elif seen.is_fenced and self._did_every_step:
             self._keep_outputs(seen)
 
     def _commit(self, seen: SwapListing) -> None:
-        was_doubted = not self._saw_it_all and self._file.read_note("doubt") is not None
+        was_doubted = not self._did_every_step and self._file.read_note("doubt") is not None
         all_were_ours = True
         for _ in range(_LOOKS):  # until the swap is complete, or two listings agree that it is not
             if seen.has_all_outputs and not (was_doubted and seen.is_fenced):
                 all_were_ours &= self._remove_inputs(seen)
-            before, seen = seen, self._put_back_strangers(self._list())
+            before, seen = seen, self._restore_writers_files(self._list())
             is_whole = seen.marker and seen.has_all_outputs and seen.has_full_trash and not seen.inputs
             if is_whole and all_were_ours and not was_doubted:
                 return
             if seen == before:
                 break
         if seen.is_fenced or self._file.is_open():  # otherwise another run has finished, and emptied the trash
-            self._settle_with_writer(seen, was_doubted)
+            self._handle_missing_files(seen, was_doubted)
 
     def _remove_inputs(self, seen: SwapListing) -> bool:
         """Take the inputs out of sight. Return False if the store says that a writer had replaced one of them."""
@@ -179,23 +179,23 @@ class Swap:
         inputs = self._journal.inputs
         self._storage.transfer([(self._at(inputs[number].name), self._hidden("old", number)) for number in numbers])
 
-    def _put_back_strangers(self, seen: SwapListing) -> SwapListing:
-        if not self._renames or not (strangers := seen.strangers_in_trash()):
+    def _restore_writers_files(self, seen: SwapListing) -> SwapListing:
+        if not self._renames or not (trashed := seen.writers_files_in_trash()):
             return seen
-        free = {at: f"{self._journal.id}-{name}" if name in seen.files else name for at, name in strangers.items()}
+        free = {at: f"{self._journal.id}-{name}" if name in seen.files else name for at, name in trashed.items()}
         self._storage.transfer([(self._at(at), self._at(name)) for at, name in free.items()])
         return self._list()
 
-    def _settle_with_writer(self, seen: SwapListing, was_doubted: bool) -> None:
+    def _handle_missing_files(self, seen: SwapListing, was_doubted: bool) -> None:
         """Decide what to keep after someone else has deleted files of a committed swap. The trash is never restored."""
-        if seen.hidden("kept-new") or (self._saw_it_all and not seen.marker):
+        if seen.hidden("kept-new") or (self._did_every_step and not seen.marker):
             self._keep_outputs(seen)  # an overwrite listed the folder before they came, and missed them
         elif not seen.outputs and seen.has_all_inputs:
             pass
         elif not seen.is_fenced and (was_doubted or not (seen.outputs or seen.inputs)):
             since = seen.marker.modified_ms if seen.marker else 0
             is_refilled = any(not is_hidden(name) and file.modified_ms >= since for name, file in seen.files.items())
-            is_overwritten = (self._saw_it_all or is_refilled) and not was_doubted
+            is_overwritten = (self._did_every_step or is_refilled) and not was_doubted
             if not (seen.has_all_outputs or is_overwritten):
                 self._keep(seen.hidden("old"), "kept-old")
         else:
@@ -230,7 +230,7 @@ class Swap:
         self._delete([self._journal.fence])
         self._clear(lambda seen: [self._journal.fence] if seen.is_fenced else [])
         self._file.write_note("closed")
-        seen = self._put_back_strangers(self._list())
+        seen = self._restore_writers_files(self._list())
         checksums = [f".{file.name}.crc" for file in self._journal.inputs if file.name not in seen.files]
         self._clear(lambda now: [*now.hidden("old", "new", "fence"), *now.files.keys() & checksums], seen)
         self._delete(seen.hidden("marker"))

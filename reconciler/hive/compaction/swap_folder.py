@@ -28,7 +28,7 @@ def plan_swap(swap_id: str, partition: Partition, inputs: Sequence[File], drafts
         for number, draft in enumerate(drafts)
     }
     fence = _sorting_after(max(outputs), f"{FENCE_NAME}{swap_id}.gz")
-    return SwapJournal(swap_id, partition.label, partition.values, partition.home, tuple(inputs), outputs, fence)
+    return SwapJournal(swap_id, partition.label, partition.values, partition.folder, tuple(inputs), outputs, fence)
 
 
 def _sorting_after(last: str, name: str) -> str:
@@ -99,7 +99,7 @@ class SwapListing:
         inputs = enumerate(self.journal.inputs)
         return all(self.has(hidden_name(self.journal, "old", number), file.size) for number, file in inputs)
 
-    def strangers_in_trash(self) -> dict[str, str]:
+    def writers_files_in_trash(self) -> dict[str, str]:
         """Find files that a writer put under an input's name just before we trashed it, with the name that each had."""
         return {
             name: file.name

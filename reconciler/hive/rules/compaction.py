@@ -6,11 +6,12 @@ from datetime import timedelta
 
 from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
+from reconciler.core.table import LiveTable
 from reconciler.core.units import count, some
 from reconciler.hive.rules.damage import FileCheck, folder_damage, table_damage
 from reconciler.hive.rules.expiry import expired
 from reconciler.hive.rules.guards import sharing_findings
-from reconciler.hive.rules.questions import File, Footer, Footers, Listings, OpenRuns, Partition, Partitions
+from reconciler.hive.rules.questions import File, Footer, Footers, Listing, Listings, OpenRuns, Partition, Partitions
 from reconciler.hive.rules.scope import choose_partitions
 from reconciler.maintenance.compaction.sizing import (
     expected_files,
@@ -26,6 +27,9 @@ from reconciler.maintenance.rule_context import RuleContext
 
 QUIET_TIME = timedelta(hours=1)
 """A `files` policy compacts a partition only when nothing has been written to it for this long."""
+
+
+_Chosen = dict[Partition, tuple[File, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,16 +95,30 @@ def select(step: Compact, rule_context: RuleContext) -> Work:
     chosen = {each: _worth_rewriting(listings[each.location].files, step, rule_context) for each in scope}
     if refusal and (any(chosen.values()) or any(each.subfolders for each in listings.values())):
         return Work(blocks=[_refused("the table", refusal, step)])
+    refused = _unsafe_folders(chosen, listings, step, live)
+    chosen = {each: files for each, files in chosen.items() if files and each not in refused}
+    rewrites, unsafe_files = _plan_rewrites(chosen, step, rule_context)
+    return _work(rewrites, refused | unsafe_files, step, rule_context)
 
-    refused = {
+
+def _unsafe_folders(
+    chosen: _Chosen, listings: dict[str, Listing], step: Compact, live: LiveTable
+) -> dict[Partition, str]:
+    return {
         each: reason
         for each, files in chosen.items()
         if (files or step.on_demand or listings[each.location].fence)
         and (reason := folder_damage(each, listings[each.location], live))
     }
-    chosen = {each: files for each, files in chosen.items() if files and each not in refused}
-    footers = facts[Footers(tuple((each.location, file) for each, files in chosen.items() for file in files))]
-    check, rewrites = FileCheck(live), []
+
+
+def _plan_rewrites(
+    chosen: _Chosen, step: Compact, rule_context: RuleContext
+) -> tuple[list[PartitionRewrite], dict[Partition, str]]:
+    """Read the files' footers. Return the rewrites, and the reason for each partition that its files rule out."""
+    wanted = tuple((each.location, file) for each, files in chosen.items() for file in files)
+    footers = rule_context.facts[Footers(wanted)]
+    check, rewrites, refused = FileCheck(rule_context.live), [], {}
     for partition, files in chosen.items():
         found = tuple(footers[partition.location, file] for file in files)
         if reason := check.damage(list(zip((file.name for file in files), found, strict=True))):
@@ -110,7 +128,13 @@ def select(step: Compact, rule_context: RuleContext) -> Work:
             files_out = min(expected_files(rewrite.size, step.target_size), max(1, rewrite.rows))
             if step.into is not None or step.all or len(files) > 1 or files_out > 1:  # one huge row cannot be split
                 rewrites.append(replace(rewrite, files_out=files_out))
+    return rewrites, refused
 
+
+def _work(
+    rewrites: list[PartitionRewrite], refused: dict[Partition, str], step: Compact, rule_context: RuleContext
+) -> Work:
+    """Report the refused partitions, divide `--into` among the others, and check that their files may be deleted."""
     blocks = []
     if refused:
         first, reason = next(iter(refused.items()))

@@ -22,9 +22,7 @@ def table_damage(rule_context: RuleContext) -> str | None:
     if reason := why_files_are_untracked(rule_context):
         return reason
     if stored_as not in ("parquet", "orc"):
-        return (
-            f"it is stored as {stored_as}, and only Parquet and ORC keep every value in a rewrite"
-        )
+        return f"it is stored as {stored_as}, and only Parquet and ORC keep every value in a rewrite"
     if traits.bucketed:
         return "it is bucketed, and readers would look for each row in the wrong file"
     if traits.skewed:
@@ -52,12 +50,12 @@ class FileCheck:
         table = live.definition
         self._orc = table.stored_as == "orc"
         self._stored = [column.name.lower() for column in table.columns[: len(table.columns) - len(table.partition_by)]]
-        self._types = {_folded(path): column.type for path, column in walk(table.columns)}
+        self._types = {_lowered(path): column.type for path, column in walk(table.columns)}
         self._verdict = lru_cache(maxsize=None)(self._column_damage)
 
     def damage(self, footers: Sequence[tuple[str, Footer]]) -> str | None:
         for name, footer in footers:
-            if reason := footer.flaw or self._verdict(footer.columns):
+            if reason := footer.problem or self._verdict(footer.columns):
                 return f"{name} {reason}"
         return why_marks_differ(footers)
 
@@ -66,7 +64,7 @@ class FileCheck:
         for path, stored in columns:
             if by_position and (position := int(path[0].removeprefix("_col"))) < len(self._stored):
                 path = (self._stored[position], *path[1:])
-            type_ = self._types.get(_folded(path))
+            type_ = self._types.get(_lowered(path))
             if type_ is None:
                 return f"has the column {show_path(path)}, which the table does not name and a rewrite would drop"
             if path[0].lower() in self._stored and not _keeps(stored, type_, orc=self._orc):
@@ -74,7 +72,7 @@ class FileCheck:
         return None
 
 
-def _folded(path: ColumnPath) -> ColumnPath:
+def _lowered(path: ColumnPath) -> ColumnPath:
     return tuple(name.lower() for name in path)
 
 

@@ -11,7 +11,7 @@ from reconciler.core.names import ColumnPath, show_name, show_path
 from reconciler.core.questions import HoldsFiles
 from reconciler.core.step import Step
 from reconciler.core.table import DeclaredTable, Definition, LiveTable
-from reconciler.core.types import Field, Primitive, Struct, walk, widens
+from reconciler.core.types import Field, Primitive, Struct, children, walk, widens, with_children
 from reconciler.core.units import listing
 from reconciler.definition.steps.columns import AddColumn, CommentColumn, DropColumn, MoveColumn, RenameColumn
 from reconciler.definition.steps.table import RenameTable
@@ -25,6 +25,53 @@ REWORDED = {Code.UNDECLARED_COLUMN, Code.TYPE_CHANGE, Code.COLUMN_REAPPEARED, Co
 _HIVE_TYPES = {"boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "decimal"}
 _HIVE_TYPES |= {"string", "varchar", "char", "binary", "date", "timestamp"}
 _PLAIN = re.compile(r"\w+", re.ASCII)
+
+
+def align(declared: DeclaredTable, live: LiveTable | None) -> DeclaredTable:
+    """Rewrite a declaration as the metastore would store it, so that only real differences are left to plan.
+
+    Names take the live table's letter case, partition columns come last, and omitted settings take their live values.
+    """
+    new, old = declared.definition, live.definition if live else None
+    columns = _respelled(new.columns, old.columns if old else ())
+    names = {column.name.lower(): column.name for column in columns}
+    partition_by = tuple(replace(each, source=(names[each.source[0].lower()],), name=None) for each in new.partition_by)
+    last = [each.source[0] for each in (old.partition_by if old else partition_by)]
+    columns = tuple(sorted(columns, key=lambda column: last.index(column.name) if column.name in last else -1))
+
+    stored_as = new.stored_as or (old.stored_as if old else None) or "parquet"
+    external = old.external if old else new.location is not None  # as in Spark, a location makes a table external
+    definition = replace(
+        new,
+        columns=columns,
+        partition_by=partition_by,
+        stored_as=stored_as,
+        external=external if new.external is None else new.external,
+    )
+    spellings = {path[-1].lower(): path[-1] for path, _ in walk(old.columns if old else ())}
+    dropped = tuple(
+        replace(entry, names=tuple(spellings.get(name.lower(), name) for name in entry.names))
+        for entry in declared.dropped_columns
+    )
+    return replace(declared, definition=definition, dropped_columns=dropped)
+
+
+def _respelled(declared: tuple[Field, ...], live: tuple[Field, ...]) -> tuple[Field, ...]:
+    by_name = {each.name.lower(): each for each in live}
+
+    def respell(column: Field) -> Field:
+        existing = by_name.get(column.name.lower())
+        inner = _respelled(children(column.type), children(existing.type) if existing else ())
+        former = [by_name[name.lower()].name if name.lower() in by_name else name for name in column.renamed_from]
+        name = existing.name if existing else column.name
+        return replace(
+            column,
+            name=name,
+            type=with_children(column.type, inner),
+            renamed_from=tuple(each for each in former if each != name),
+        )
+
+    return tuple(map(respell, declared))
 
 
 def review_definition(declared: DeclaredTable, live: LiveTable | None, findings: Findings, facts: Facts) -> Findings:
@@ -49,10 +96,10 @@ def review_definition(declared: DeclaredTable, live: LiveTable | None, findings:
 
 def is_spark_only(table: Definition) -> bool:
     """Whether it is stored as Spark's `USING` stores a table, and not as Hive's `STORED AS`."""
-    return table.stored_as in SPARK_FORMATS or bool(beyond_hive(table.columns))
+    return table.stored_as in SPARK_FORMATS or bool(unsupported_by_hive(table.columns))
 
 
-def beyond_hive(columns: tuple[Field, ...]) -> str | None:
+def unsupported_by_hive(columns: tuple[Field, ...]) -> str | None:
     """Describe the first type or name in these columns that Spark can read and Hive cannot, if there is one."""
     for path, column in walk(columns):
         if isinstance(column.type, Primitive) and column.type.family not in _HIVE_TYPES:
@@ -64,7 +111,9 @@ def beyond_hive(columns: tuple[Field, ...]) -> str | None:
 
 def _name_blocks(declared: DeclaredTable) -> Iterator[Block]:
     if not all(_PLAIN.fullmatch(part) and len(part) <= 128 for part in declared.name):
-        message = "a name in a metastore can have only letters, digits and underscores, at most 128. Choose such a name."
+        message = (
+            "a name in a metastore can have only letters, digits and underscores, up to 128. Choose such a name."
+        )
         yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("table"))
 
 
@@ -73,7 +122,7 @@ def _creation(declared: DeclaredTable, facts: Facts) -> Iterator[Block | Hazard]
     if table.stored_as not in HIVE_FORMATS + SPARK_FORMATS:
         message = f"a table cannot be created as {table.stored_as}. Use one of {listing(HIVE_FORMATS + SPARK_FORMATS)}."
         yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("stored_as"))
-    elif what := beyond_hive(table.columns):
+    elif what := unsupported_by_hive(table.columns):
         if table.stored_as in ("parquet", "orc", *SPARK_FORMATS):
             yield Hazard(Code.SPARK_ONLY_TABLE, f"Hive does not support {what}, so only Spark will read this table")
         else:
@@ -190,7 +239,7 @@ def _addition_block(step: AddColumn, declared: DeclaredTable, live: LiveTable, f
     names = [column.name for column in declared.definition.columns]
     if follower := next((each for each in names[names.index(step.column.name) :] if each in stored), None):
         return _needs_iceberg(f"add {name} before {show_name(follower)}", "Declare it after the other columns", line)
-    if (what := beyond_hive((step.column,))) and not facts[TableTraits()].spark_only:
+    if (what := unsupported_by_hive((step.column,))) and not facts[TableTraits()].spark_only:
         message = f"Hive does not support {what}, and could no longer read the table. Change that, or use Iceberg."
         return Block(Code.HIVE_CANNOT_STORE, message, line)
     return None

@@ -2,19 +2,17 @@
 
 from dataclasses import replace
 
-from reconciler.core import locations
 from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings
 from reconciler.core.table import LiveTable
 from reconciler.core.time_format import check_time_format, is_before
 from reconciler.core.types import Primitive
 from reconciler.core.units import count, show_size, some
-from reconciler.hive.rules.guards import sharing_findings, why_files_are_untracked
+from reconciler.hive.rules.guards import expiry_findings, why_files_are_untracked
 from reconciler.hive.rules.questions import FolderSizes, Partition, Partitions
 from reconciler.maintenance.rows.rule import cutoff_time, is_mass_expiry, mass_expiry, request, unfit_column
 from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.rule_context import RuleContext
-from reconciler.ownership.folders import outside_partitions_blocks
 
 
 def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
@@ -25,22 +23,18 @@ def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
     if reason := why_files_are_untracked(rule_context):
         message = f"no partition of this table is dropped: {reason}. Fix that, or remove retention.rows."
         return Findings().add(Block(Code.HIVE_CANNOT_EXPIRE, message))
-    if not (doomed := expired(step, rule_context)):
+    if not (due := expired(step, rule_context)):
         return Findings()
-
-    outside = [each.home for each in doomed if not locations.contains(live.definition.location or "", each.home)]
-    if blocks := outside_partitions_blocks("expired partitions", outside, policy.allow):
-        return Findings().add(*blocks)
-    if (sharing := sharing_findings(doomed, rule_context)).blocked:
+    if (sharing := expiry_findings(due, rule_context)).blocked:
         return sharing
 
     guarded = Code.MASS_EXPIRY not in policy.allow
-    weights = facts[FolderSizes(tuple(each.home for each in (facts[Partitions()] if guarded else doomed)))]
-    files, size = (sum(weights[each.home][part] for each in doomed) for part in (0, 1))
-    total = sum(size for _, size in weights.values())
+    sizes = facts[FolderSizes(tuple(each.folder for each in (facts[Partitions()] if guarded else due)))]
+    files, size = (sum(sizes[each.folder][part] for each in due) for part in (0, 1))
+    total = sum(size for _, size in sizes.values())
     if guarded and is_mass_expiry(size, total):
         return Findings().add(mass_expiry(step, policy, f"{show_size(size)} of {show_size(total)}"))
-    note = f"drops {count(len(doomed), 'partition')} for good: {some([each.label for each in doomed])}"
+    note = f"drops {count(len(due), 'partition')} for good: {some([each.label for each in due])}"
     return sharing.add(replace(step, files=files, size=size, erased=note))
 
 

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from reconciler.core import locations
 from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.units import some
 from reconciler.hive.rules.expiry import expired_now
-from reconciler.hive.rules.guards import sharing_findings
+from reconciler.hive.rules.guards import expiry_findings
 from reconciler.hive.rules.questions import Leftovers, OpenRuns, Partition, Partitions
 from reconciler.maintenance.finishing import FinishCompaction
 from reconciler.maintenance.retention import gc_disabled
 from reconciler.maintenance.rule_context import RuleContext
-from reconciler.ownership.folders import outside_partitions_blocks
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +46,7 @@ def review(rule_context: RuleContext) -> Findings:
 def is_staged(rule_context: RuleContext) -> bool:
     """Whether the first release left a partition at a staged folder, or a slow writer has left files in one."""
     found = rule_context.facts[Partitions()]
-    return any(each.is_away for each in found) or rule_context.facts[Leftovers(tuple(each.home for each in found))]
+    return any(each.is_staged for each in found) or rule_context.facts[Leftovers(tuple(each.folder for each in found))]
 
 
 def open_expiries(rule_context: RuleContext) -> OpenExpiries:
@@ -63,7 +61,4 @@ def open_expiries(rule_context: RuleContext) -> OpenExpiries:
 def _deletion_blocks(dropped: tuple[Partition, ...], rule_context: RuleContext) -> list[Block]:
     if not rule_context.live.gc_enabled:
         return [gc_disabled("retention.rows")]
-    table = rule_context.live.definition.location or ""
-    outside = [each.home for each in dropped if not locations.contains(table, each.home)]
-    blocks = outside_partitions_blocks("expired partitions", outside, rule_context.policy.allow)
-    return blocks or sharing_findings(dropped, rule_context).blocked
+    return expiry_findings(dropped, rule_context).blocked

@@ -10,6 +10,7 @@ from reconciler.core.questions import RealFolders
 from reconciler.core.units import some
 from reconciler.hive.rules.questions import FileLogs, Partition, Partitions, TableTraits
 from reconciler.maintenance.rule_context import RuleContext
+from reconciler.ownership.folders import outside_partitions_blocks
 from reconciler.ownership.guard import may_empty_folders
 
 
@@ -28,14 +29,14 @@ def why_files_are_untracked(rule_context: RuleContext) -> str | None:
 def sharing_findings(chosen: Sequence[Partition], rule_context: RuleContext) -> Findings:
     """Block if another partition or table uses the folders of `chosen`, which may have been dropped already."""
     everyone = {*chosen, *rule_context.facts[Partitions()]}
-    homes = tuple(sorted(home for _, home in {(each.values, each.home) for each in everyone}))
-    real = dict(zip(homes, rule_context.facts[RealFolders(homes)], strict=True))
-    occupied = Counter(real[home] for home in homes)
+    folders = tuple(sorted(folder for _, folder in {(each.values, each.folder) for each in everyone}))
+    real = dict(zip(folders, rule_context.facts[RealFolders(folders)], strict=True))
+    occupied = Counter(real[each] for each in folders)
     above = {parent for folder in occupied for parent in _parents(folder)}
     shared = [
         each.label
         for each in chosen
-        if occupied[folder := real[each.home]] > 1 or folder in above or any(map(occupied.get, _parents(folder)))
+        if occupied[folder := real[each.folder]] > 1 or folder in above or any(map(occupied.get, _parents(folder)))
     ]
     if shared:
         message = (
@@ -44,8 +45,17 @@ def sharing_findings(chosen: Sequence[Partition], rule_context: RuleContext) -> 
         )
         return Findings().add(Block(Code.SHARED_LOCATION, message))
     live = rule_context.live
-    folders = locations.outermost([live.definition.location or "", *(each.home for each in chosen)])
+    folders = locations.outermost([live.definition.location or "", *(each.folder for each in chosen)])
     return may_empty_folders(live, folders, rule_context.policy, rule_context.facts)
+
+
+def expiry_findings(expired: Sequence[Partition], rule_context: RuleContext) -> Findings:
+    """As `sharing_findings`, but first block partitions outside the table's folder, unless the policy allows them."""
+    table = rule_context.live.definition.location or ""
+    outside = [each.folder for each in expired if not locations.contains(table, each.folder)]
+    if blocks := outside_partitions_blocks("expired partitions", outside, rule_context.policy.allow):
+        return Findings().add(*blocks)
+    return sharing_findings(expired, rule_context)
 
 
 def _parents(folder: str) -> Iterator[str]:

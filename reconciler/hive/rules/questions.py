@@ -39,19 +39,20 @@ class Partition:
     values: tuple[str, ...]
     """The values as the metastore holds them: not escaped, and with `NULL_PARTITION` for NULL."""
     label: str
-    home: str
+    folder: str
+    """The partition's own folder."""
     location: str
     """The location that queries read. It is `folder`, unless the first release left it staged or half expired."""
     stored_as: str
 
     @property
     def is_expiring(self) -> bool:
-        return self.location == self.home + EXPIRED
+        return self.location == self.folder + EXPIRED
 
     @property
-    def is_away(self) -> bool:
+    def is_staged(self) -> bool:
         """Whether the first release left it pointing at a staged folder."""
-        return self.location != self.home and not self.is_expiring
+        return self.location != self.folder and not self.is_expiring
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Footer:
     """Its calendar marks, or None if it holds no value so old that the calendar matters."""
     zone: Marks | None = None
     """Its time zone marks, or None if it holds no timestamps."""
-    flaw: str | None = None
+    problem: str | None = None
     """Why it cannot be rewritten, whatever the table's columns."""
 
 
@@ -124,9 +125,9 @@ class FileLogs(Question[tuple[str, ...]]):
 
 @dataclass(frozen=True)
 class Leftovers(Question[bool]):
-    """Whether the first release's flag is set, or its staged folders hold files for the table or one of `homes`."""
+    """Whether the first release's flag is set, or its staged folders hold files for the table or one of `folders`."""
 
-    homes: tuple[str, ...]
+    folders: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,8 @@
 """Makes sure that only one process at a time changes the locations of a table's staged partitions."""
 
 import uuid
-from typing import Any
 
-from reconciler.catalogs.metastore import Metastore
+from reconciler.catalogs.metastore import Metastore, ttypes
 from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.history import history_property
 from reconciler.core.table import LiveTable
@@ -27,31 +26,31 @@ class Claim:
         self._token = uuid.uuid4().hex
 
     def take(self) -> None:
-        def edit(entry: Any) -> None:
+        def edit(entry: ttypes.Table) -> None:
             entry.parameters[CLAIM] = self._token
 
         alter_table(self.metastore, self.live.name, self.live.identity, edit)
 
     def release(self, summary: str) -> None:
-        def edit(entry: Any) -> None:
+        def edit(entry: ttypes.Table) -> None:
             self._require_held(entry)
             del entry.parameters[CLAIM]
             entry.parameters |= history_property(entry.parameters, self.job.stamp, [summary])
 
         alter_table(self.metastore, self.live.name, self.live.identity, edit)
 
-    def check(self) -> Any:
+    def check(self) -> ttypes.Table:
         """Return the table's entry. Raise `Stopped` if this process no longer holds the claim."""
         self._require_held(entry := self._entry())
         return entry
 
-    def _entry(self) -> Any:
+    def _entry(self) -> ttypes.Table:
         try:
             return reload(self.metastore, self.live.name, self.live.identity)
         except Conflict as error:
             raise Stopped(f"{error}, so its compaction stops here") from error
 
-    def _require_held(self, entry: Any) -> None:
+    def _require_held(self, entry: ttypes.Table) -> None:
         if (entry.parameters or {}).get(CLAIM) != self._token:
             raise Stopped("another apply has taken over the table's compaction, and will finish it")
 
@@ -71,7 +70,7 @@ class Claim:
         """Point a partition, or an unpartitioned table, at `new`, unless it no longer points at `old`."""
         if not self.live.definition.partition_by:
 
-            def edit(entry: Any) -> None:
+            def edit(entry: ttypes.Table) -> None:
                 self._require_held(entry)
                 if same_folder(entries.stored_location(entry), old):
                     relocate(entry, old, new, contents, by_path=bool(entries.provider(entry)))

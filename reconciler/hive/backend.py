@@ -97,9 +97,7 @@ class HiveBackend:
         drop.forget_drop(self._metastore, change.result.name)
 
     def rehearse(self, live: LiveTable | None, change: Change, rows: int) -> Iterator[str]:
-        raise NotRehearsable(
-            "a Hive table's definition lives in the metastore, so there is no copy to try it on"
-        )
+        raise NotRehearsable("a Hive table's definition lives in the metastore, so there is no copy to try it on")
 
     def drop(self, name: TableName, live: LiveTable | None, step: DropTable, job: Job) -> Done:
         if live and not step.with_data:  # finish open swaps, or the kept files could hold rows twice

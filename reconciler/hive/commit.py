@@ -3,12 +3,13 @@
 import copy
 import time
 from collections.abc import Callable
+from functools import partial
 
 from reconciler.catalogs.metastore import Metastore, ttypes
-from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
+from reconciler.core.errors import Conflict, UnknownOutcome
 from reconciler.core.names import TableName
 from reconciler.hive.entries import identity
-from reconciler.remote.retries import Transient
+from reconciler.remote.retries import may_have_landed, settled_write
 
 _DDL_TIME = "transient_lastDdlTime"
 _ATTEMPTS = 4
@@ -36,7 +37,7 @@ def alter_table(
     Hive's readers after a kill. Instead, Hive 2.3.10 and 4 check that the entry's DDL time is still the one that was
     read.
     """
-    for attempts_left in reversed(range(_ATTEMPTS)):
+    for _ in range(_ATTEMPTS):
         old = reload(metastore, name, expected)
         old.parameters = old.parameters or {}
         new = copy.deepcopy(old)
@@ -45,24 +46,18 @@ def alter_table(
         if (ddl_time := old.parameters.get(_DDL_TIME, "")).isdecimal():
             new.parameters[_DDL_TIME] = str(max(int(time.time()), int(ddl_time) + 1))
             properties |= {"expected_parameter_key": _DDL_TIME, "expected_parameter_value": ddl_time}
-        try:
-            metastore.once("alter_table_with_environment_context", *name, new, environment_context(**properties))
-        except Transient as failure:
-            if not failure.maybe_done:
-                raise
-            if _landed(metastore, old, new):
-                return
-            if not attempts_left:
-                raise UnknownOutcome(f"{failure}. Plan again to see whether the table has changed") from failure
-        else:
+        context = environment_context(**properties)
+        send = partial(metastore.once, "alter_table_with_environment_context", *name, new, context)
+        outcome = settled_write(send, partial(_landed, metastore, old, new), check_after=may_have_landed)
+        if outcome.state == "done":
             return
+        if error := outcome.check_error:
+            raise UnknownOutcome(f"the table may or may not have changed: {error}") from error
+    raise UnknownOutcome(f"{outcome.error}. Plan again to see whether the table has changed") from outcome.error
 
 
 def _landed(metastore: Metastore, old: ttypes.Table, new: ttypes.Table) -> bool:
-    try:
-        now = metastore.table(new.dbName, new.tableName)
-    except ReconcileError as error:
-        raise UnknownOutcome(f"the table may or may not have changed: {error}") from error
+    now = metastore.table(new.dbName, new.tableName)
     if now is None or identity(now) != identity(old):
         return False
     changed = {key for key in old.parameters | new.parameters if old.parameters.get(key) != new.parameters.get(key)}

@@ -19,7 +19,7 @@ from reconciler.definition.steps.table import CommentTable, RenameTable, SetProp
 from reconciler.hive import entries, schema
 from reconciler.hive.commit import alter_table
 from reconciler.hive.rules.definition import is_spark_only
-from reconciler.remote.retries import Transient
+from reconciler.remote.retries import Transient, settled_write
 from reconciler.storage.filesystem import Storage
 
 _IO = "org.apache.hadoop.hive.ql.io"
@@ -56,19 +56,24 @@ def create(metastore: Metastore, storage: Storage, change: Change, stamp: RunSta
     location = change.result.definition.location or _free_folder(storage, metastore.database(database), name)
     entry = _new_entry(database, name, change.result.definition, location)
     _write_record(entry.parameters, change, stamp)
-    try:
-        metastore.once("create_table_with_environment_context", entry, None)
-    except Refused as refusal:
-        if refusal.exists:
-            raise Conflict("the table was created meanwhile") from refusal
-        raise
-    except Transient as failure:
+
+    def send() -> None:
         try:
-            found = metastore.table(database, name)
-        except ReconcileError:
-            raise UnknownOutcome(f"the table may or may not have been created: {failure}") from failure
-        if found is None or found.parameters.get(entries.ID) != entry.parameters[entries.ID]:
-            raise Conflict(str(failure)) from failure
+            metastore.once("create_table_with_environment_context", entry, None)
+        except Refused as refusal:
+            if refusal.exists:
+                raise Conflict("the table was created meanwhile") from refusal
+            raise
+
+    def is_created() -> bool:
+        found = metastore.table(database, name)
+        return found is not None and found.parameters.get(entries.ID) == entry.parameters[entries.ID]
+
+    outcome = settled_write(send, is_created, check_after=lambda error: isinstance(error, Transient))
+    if outcome.check_error:
+        raise UnknownOutcome(f"the table may or may not have been created: {outcome.error}") from outcome.error
+    if outcome.state != "done":
+        raise Conflict(str(outcome.error)) from outcome.error
 
 
 def _free_folder(storage: Storage, database: ttypes.Database, name: str) -> str:

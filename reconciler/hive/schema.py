@@ -9,7 +9,7 @@ from reconciler.core.errors import ReconcileError
 from reconciler.core.names import ColumnPath, show_name
 from reconciler.core.properties import in_parts
 from reconciler.core.record import compact_json
-from reconciler.core.types import Field, ListOf, MapOf, Primitive, Struct, Type
+from reconciler.core.types import Dialect, Field, ListOf, MapOf, Primitive, Struct, Type
 
 Json = dict[str, Any]
 
@@ -51,15 +51,11 @@ def parse_type(text: str) -> Type:
 
 
 def type_name(type_: Type, spell: Callable[[str], str] = str) -> str:
-    match type_:
-        case Primitive(name):
-            return name
-        case Struct(fields):
-            return f"struct<{','.join(f'{spell(each.name)}:{type_name(each.type, spell)}' for each in fields)}>"
-        case ListOf(element):
-            return f"array<{type_name(element.type, spell)}>"
-        case MapOf(key, value):
-            return f"map<{type_name(key.type, spell)},{type_name(value.type, spell)}>"
+    """Write a type as the metastore stores it. `spell` writes the names of a struct's fields."""
+    dialect = Dialect(
+        list="array", comma=",", member=lambda field, text: f"{spell(field.name)}:{text}", element=lambda _, text: text
+    )
+    return dialect.show(type_)
 
 
 def stored_fields(parameters: Mapping[str, str]) -> list[Json] | None:

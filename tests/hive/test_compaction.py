@@ -8,8 +8,8 @@ from pyarrow import parquet
 
 from reconciler.core.layout import PartitionField
 from reconciler.core.table import Definition, LiveTable
+from reconciler.hive.rules.compaction import choose_partitions
 from reconciler.hive.rules.questions import NULL_PARTITION, Partition
-from reconciler.hive.rules.scope import choose_partitions
 from reconciler.spark.hive_rewrite import Rewriter
 from tests.hive.support import ID_AND_DAY, data_files, ids_in, put, tree
 

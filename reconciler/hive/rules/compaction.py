@@ -11,8 +11,18 @@ from reconciler.core.units import count, some
 from reconciler.hive.rules.damage import FileCheck, folder_damage, table_damage
 from reconciler.hive.rules.expiry import expired
 from reconciler.hive.rules.guards import sharing_findings
-from reconciler.hive.rules.questions import File, Footer, Footers, Listing, Listings, OpenRuns, Partition, Partitions
-from reconciler.hive.rules.scope import choose_partitions
+from reconciler.hive.rules.questions import (
+    NULL_PARTITION,
+    File,
+    Footer,
+    Footers,
+    Listing,
+    Listings,
+    OpenRuns,
+    Partition,
+    Partitions,
+)
+from reconciler.maintenance.compaction.selector import SelectableField, select_partitions
 from reconciler.maintenance.compaction.sizing import (
     expected_files,
     is_oversized,
@@ -161,6 +171,23 @@ def _scope(step: Compact, rule_context: RuleContext) -> Sequence[Partition] | Bl
     }
     partitions = [each for each in partitions if each not in gone and not each.is_expiring]
     return choose_partitions(step.partition, partitions, rule_context.live)
+
+
+def choose_partitions(
+    selectors: Sequence[tuple[str, str]], partitions: Sequence[Partition], live: LiveTable
+) -> Sequence[Partition] | Block:
+    """Return the partitions that `--partition` names."""
+    fields = {each.source[0].lower(): _selectable(at) for at, each in enumerate(live.definition.partition_by)}
+    selected = select_partitions(selectors, partitions, fields)
+    return selected if isinstance(selected, Block) else selected.items
+
+
+def _selectable(position: int) -> SelectableField[Partition]:
+    return SelectableField(
+        values=lambda partitions: ((each, each.values[position]) for each in partitions),
+        meanings=lambda text: [text, NULL_PARTITION] if text.lower() == "null" else [text],
+        show=lambda value: "null" if value == NULL_PARTITION else str(value),
+    )
 
 
 def _worth_rewriting(files: tuple[File, ...], step: Compact, rule_context: RuleContext) -> tuple[File, ...]:

@@ -111,9 +111,7 @@ def unsupported_by_hive(columns: tuple[Field, ...]) -> str | None:
 
 def _name_blocks(declared: DeclaredTable) -> Iterator[Block]:
     if not all(_PLAIN.fullmatch(part) and len(part) <= 128 for part in declared.name):
-        message = (
-            "a name in a metastore can have only letters, digits and underscores, up to 128. Choose such a name."
-        )
+        message = "a name in a metastore can have only letters, digits and underscores, up to 128. Choose such a name."
         yield Block(Code.HIVE_CANNOT_STORE, message, declared.source.line_of("table"))
 
 

@@ -122,13 +122,9 @@ class StagedPartition:
             if not trust_deletions and not outputs:
                 self._delete(self.original, journal.outputs)
                 return journal, staged
-            if is_staged and self._is_being_restored(journal):
-                journal.inputs = []
-                self._copy_outputs(journal, ours, proceed=True)
-            else:
-                self._copy_outputs(journal, outputs, proceed=is_staged or not outputs)
+            self._leave_staged_phase(journal, ours, outputs, is_staged=is_staged)
         if journal.phase == "copied":
-            self._delete_inputs(journal)
+            self._delete(self.original, [file.name for file in self._files(self.original) & set(journal.inputs)])
         self._copy_additions(journal, added)
         if trust_deletions and journal.phase == "copied":
             self._copy_deletions(journal, staged, ours)
@@ -149,8 +145,12 @@ class StagedPartition:
             location is None or journal.created not in (None, self.claim.created(self.values))
         )
 
-    def _delete_inputs(self, journal: Journal) -> None:
-        self._delete(self.original, [file.name for file in self._files(self.original) & set(journal.inputs)])
+    def _leave_staged_phase(self, journal: Journal, ours: set[File], outputs: set[File], *, is_staged: bool) -> None:
+        if is_staged and self._is_being_restored(journal):
+            journal.inputs = []
+            self._copy_outputs(journal, ours, proceed=True)
+        else:
+            self._copy_outputs(journal, outputs, proceed=is_staged or not outputs)
 
     def _copy_deletions(self, journal: Journal, staged: set[File], ours: set[File]) -> None:
         """Delete from the original folder the files that are gone from the staged one."""

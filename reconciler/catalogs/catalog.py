@@ -1,4 +1,4 @@
-"""Retries what a catalog's client attempts, and finds out what came of a write whose reply was lost."""
+"""One interface to every kind of catalog. It retries the client's calls, and settles writes whose reply was lost."""
 
 import contextlib
 import hashlib
@@ -26,9 +26,11 @@ T = TypeVar("T")
 Unlistable = dict[TableName, Exception]
 """Why each namespace could not be listed."""
 
+_GONE = "the table was dropped, renamed or replaced meanwhile"
+
 
 def _connect(kind: str, name: str, settings: Mapping[str, str]) -> Client:
-    """Each kind's libraries load only for those who use it."""
+    """Create the client. The imports are local, so that only the chosen kind's libraries are loaded."""
     if kind == "sql":
         from reconciler.catalogs.sql import SqlClient
 
@@ -47,7 +49,7 @@ def _connect(kind: str, name: str, settings: Mapping[str, str]) -> Client:
 
 
 class Catalog:
-    """Safe to share among threads. Reading creates nothing."""
+    """An environment's Iceberg catalog. It is safe to share among threads, and its reads create nothing."""
 
     def __init__(self, environment: Environment) -> None:
         settings = catalog_settings(environment)
@@ -55,49 +57,52 @@ class Catalog:
         self._retry_policy = RetryPolicy.of(settings, self.kind)
         self._client = _connect(self.kind, environment.catalog_name, settings)
         self.address = self._client.address
-        """Where the catalog is, with no secret."""
+        """The catalog's address, without any secret."""
         self.fingerprint = self._client.fingerprint = self.fingerprint_in(environment.name)
         self.environment_name = environment.name
         self.warehouse = settings.get("warehouse", "").rstrip("/")
         self.marked_namespaces: set[TableName] = set()
-        """Those that this run has marked with the catalog's fingerprint."""
+        """The namespaces that this run has marked with the catalog's fingerprint."""
         self.declared_tables: list[TableName] = []
-        """Their namespaces are looked in even if the catalog refuses to list its namespaces."""
+        """The namespaces of these tables are searched even if the catalog refuses to list its namespaces."""
         self.limits = self._client.limits
         self.concurrency = self._client.concurrency
-        """How many threads pay off when loading tables."""
-        self._spellings: dict[TableName, TableName] = {}
+        """The number of threads that are worth using to load tables."""
+        self._loaded_as: dict[TableName, TableName] = {}
 
     def fingerprint_in(self, environment: str) -> str:
-        """A short hash that marks what we write through this catalog.
+        """Return the short hash that marks what `environment` writes through this catalog.
 
-        The address alone would not do. Two clusters can each have a `metastore:9083`, and Glue may hide its account.
+        The address alone is not unique: two clusters can each have a `metastore:9083`, and Glue may hide its account.
         """
         return hashlib.sha256(f"{self.address} {environment}".encode()).hexdigest()[:16]
 
     def storage(self, table: Table | None = None) -> Storage:
-        """With the credentials that the catalog vends for `table`, if any."""
+        """Return the storage, with the credentials that the catalog vends for `table`, if any."""
         return table.io.storage if table is not None and isinstance(table.io, TableIO) else self._client.storage
 
     def can_look_into(self, folder: str) -> bool:
-        """False where only credentials that the catalog vends with a table would open `folder`."""
+        """Whether we can list `folder`. False if that takes credentials that the catalog vends only with a table."""
         return self._client.can_look_into(folder)
 
     def storage_to_create(self, name: TableName, location: str) -> Storage:
-        """For looking into `location` before a table is created there. Not for a plan."""
+        """Return a storage that can list `location` before a table is created there.
+
+        This may stage a table on the server, so planning must not call it.
+        """
         return self._retry_policy.retry(lambda: self._client.storage_to_create(name, location))
 
     def fold(self, name: TableName) -> TableName:
-        """The name as it is stored: a Hive Metastore and Glue know only lower case."""
+        """Return the name as the catalog stores it. A Hive Metastore and Glue store names in lower case."""
         return self._client.fold(name)
 
     def load(self, name: TableName) -> Table | None:
-        """None only if the catalog says that it has no Iceberg table of this name."""
-        self._spellings.setdefault(self.fold(name), name)
+        """Load the Iceberg table. Return None if the catalog says that there is none; raise if it cannot be loaded."""
+        self._loaded_as.setdefault(self.fold(name), name)
         return self._retry_policy.retry(lambda: self._client.load(name))
 
     def pointer(self, name: TableName) -> str | None:
-        """The metadata file of a table that cannot be loaded, if the catalog will say."""
+        """Return the location of the table's metadata file, if the catalog tells it without loading the table."""
         with contextlib.suppress(ReconcileError):
             return self._client.pointer(name)
         return None
@@ -107,20 +112,21 @@ class Catalog:
         return self._retry_policy.retry(self._client.sibling_catalogs)
 
     def occupant(self, name: TableName) -> OtherObject | None:
-        """The view or table of another format under a name for which `load` found nothing."""
+        """Return the view or non-Iceberg table that has this name, if any. Call it after `load` has found nothing."""
         return self._retry_policy.retry(lambda: self._client.occupant(name))
 
     def list_namespaces(self, unlistable: Unlistable | None = None) -> list[TableName]:
-        """At every depth. Here and below, a namespace that fails is added to `unlistable`, or raises without it.
+        """List the namespaces at every depth.
 
-        There, the empty name stands for the catalog itself.
+        In every method that takes `unlistable`, a namespace that cannot be listed is added to it, and the empty name
+        stands for the catalog itself. Without `unlistable`, the error is raised.
         """
         try:
             found = self._retry_policy.retry(self._client.list_namespaces)
         except ReconcileError as error:
             if unlistable is None or isinstance(error, Transient) or not self.declared_tables:
                 raise
-            unlistable[()] = error  # a role may be allowed its own namespaces, and not the list of all
+            unlistable[()] = error  # a role may have access to its own namespaces without being allowed to list all
             found = list(dict.fromkeys(self.fold(name)[:-1] for name in self.declared_tables))
         for parent in found:
             found += self._in_namespace(self._client.inner_namespaces, parent, unlistable)
@@ -143,9 +149,9 @@ class Catalog:
             return [item for items in found for item in items]
 
     def list_tables(self, unlistable: Unlistable | None = None) -> list[TableName]:
-        """A table that has been loaded keeps that spelling here, so that it is not taken for another."""
+        """List the Iceberg tables. One that was loaded keeps the spelling it was loaded by, so it is not seen twice."""
         return [
-            self._spellings.get(name, name) for name in self._in_each_namespace(self._client.list_tables, unlistable)
+            self._loaded_as.get(name, name) for name in self._in_each_namespace(self._client.list_tables, unlistable)
         ]
 
     def other_tables(self, unlistable: Unlistable | None = None) -> list[Neighbour]:
@@ -153,7 +159,7 @@ class Catalog:
         return self._in_each_namespace(self._client.other_tables, unlistable) if self.kind in ("hive", "glue") else []
 
     def namespace_folders(self, namespace: TableName) -> list[str]:
-        """Where the namespace's tables go by default: its own `location` first, if it has one."""
+        """Return the default folders for the namespace's tables, starting with its own `location` if it has one."""
         own = self.namespace_properties(namespace).get("location")
         return [*([own] if own else []), *self._client.namespace_folders(namespace)]
 
@@ -163,7 +169,7 @@ class Catalog:
         return list(dict.fromkeys([*self._client.namespace_folders(()), *inner]))
 
     def namespace_properties(self, namespace: TableName) -> dict[str, str]:
-        """Empty for a missing namespace."""
+        """Return the namespace's properties, which are empty if it does not exist."""
         return self._retry_policy.retry(lambda: self._client.namespace_properties(namespace))
 
     @property
@@ -171,34 +177,37 @@ class Catalog:
         return self._client.keeps_namespace_properties
 
     def server_purges(self, table: Table) -> bool:
-        """Whether a drop with data is left to the server: it keeps no namespace properties, or vends credentials."""
+        """Whether the server deletes a dropped table's files: it vends credentials or has no namespace properties."""
         return not self.keeps_namespace_properties or (isinstance(table.io, TableIO) and table.io.vended)
 
     def update_namespace(self, namespace: TableName, updates: Mapping[str, str], removals: set[str]) -> None:
         self._retry_policy.retry(lambda: self._client.update_namespace(namespace, updates, removals))
 
     def ensure_namespace(self, namespace: TableName) -> None:
-        """Create it, and its parents where the catalog needs them."""
+        """Create the namespace if it is missing, and its parents where the catalog needs them."""
         self._retry_policy.retry(lambda: self._client.ensure_namespace(namespace))
 
     def default_location_is_taken(self, name: TableName) -> str | None:
-        """The folder in which the catalog would put a new table, if that folder holds files. Not for a plan."""
+        """Return the folder in which the catalog would put a new table, if that folder already holds files.
+
+        This may create the namespace, so planning must not call it.
+        """
         found = self._retry_policy.retry(lambda: self._client.default_location(name))
         return found[0] if found and found[1].holds_files(found[0]) else None
 
     def create(self, name: TableName, **definition: Any) -> None:
-        """Takes PyIceberg's `create_table` arguments. `Conflict` if the name is taken."""
+        """Create a table from PyIceberg's `create_table` arguments. Raise `Conflict` if the name is taken."""
         new = NewTable(**definition)
         ours = {key: value for key, value in new.properties.items() if key.startswith(PREFIX)}
 
         def created() -> bool:
-            table = self.load(name)  # our history names the run, so no other writer's table has it
+            table = self.load(name)  # our properties name this run, so no other writer's table can have them
             return table is not None and bool(ours) and ours.items() <= table.properties.items()
 
         self._write(f"{show_table(name)} was created", lambda: self._client.create(name, new), created)
 
     def rename(self, table: Table, name: TableName) -> None:
-        """`Conflict` if the table is gone or the name is taken."""
+        """Rename the table. Raise `Conflict` if it is gone or the new name is taken."""
         self._write(
             "the table was renamed",
             lambda: self._client.rename(self._current(table), name),
@@ -206,25 +215,25 @@ class Catalog:
         )
 
     def drop(self, table: Table, *, purge: bool = False) -> None:
-        """Returns once the catalog has confirmed the drop. Never drops a table that has replaced `table`.
+        """Drop `table`, but never a table that has replaced it. Return only if the catalog confirmed the drop.
 
-        `Conflict` if the entry went in any other way, even after a request of ours whose reply was lost: it may have
-        been renamed, and its files still be in use.
+        Raise `Conflict` if the entry disappeared without that confirmation, even after a request of ours whose reply
+        was lost. The table may have been renamed, so its files may still be in use.
         """
         if not self._write(
             "the table was dropped",
             lambda: self._client.drop(self._current(table), purge),
             lambda: not same_table(self.load(table.name()), table),
         ):
-            raise Conflict("the table was dropped, renamed or replaced meanwhile")
-        if same_table(self.load(table.name()), table):  # its files go next, so a gateway's word is not enough
+            raise Conflict(_GONE)
+        if same_table(self.load(table.name()), table):  # check the reply, since the files are deleted next
             raise ReconcileError("the catalog accepted the drop and still has the table. No file was deleted")
 
     def _current(self, table: Table) -> Table:
         with before_the_write():
             current = self._client.load(table.name())
         if not same_table(current, table):
-            raise Conflict("the table was dropped, renamed or replaced meanwhile")
+            raise Conflict(_GONE)
         return current
 
     def _write(self, what: str, send: Callable[[], None], landed: Callable[[], bool]) -> bool:
@@ -250,7 +259,7 @@ class Catalog:
     def commit(
         self, table: Table, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
     ) -> Table:
-        """One attempt, for `commit.commit` alone. `UnknownOutcome` means that it may land even later."""
+        """Send one commit. Only `iceberg.commit` calls this. After `UnknownOutcome`, the commit may still land."""
         try:
             self.storage(table).sync()
         except OSError as error:

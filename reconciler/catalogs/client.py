@@ -1,7 +1,7 @@
-"""What each kind of catalog does.
+"""The interface that each kind of catalog implements. `Catalog` documents the methods that it passes through.
 
-A method makes one attempt. It fails with `Transient` if another may succeed, with `Conflict` if the table or its name
-is not as expected, and otherwise with `ReconcileError`. `Catalog` retries, and finds out what came of a lost write.
+A method makes one attempt. It raises `Transient` if a retry may succeed, `Conflict` if the table or its name is not as
+expected, and otherwise `ReconcileError`. `Catalog` does the retries, and settles writes whose reply was lost.
 """
 
 from abc import ABC, abstractmethod
@@ -50,7 +50,7 @@ class Client(ABC):
     def load(self, name: TableName) -> Table | None: ...
 
     def pointer(self, name: TableName) -> str | None:
-        """The metadata file of the Iceberg table of this name, where the catalog tells it without reading it."""
+        """Return the location of the table's metadata file, if the catalog tells it without reading the file."""
         return None
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Client(ABC):
     def list_namespaces(self) -> list[TableName]: ...
 
     def inner_namespaces(self, parent: TableName) -> list[TableName]:
-        """Those one level down, where `list_namespaces` gives only the top level."""
+        """List the children of `parent`. Only a client whose `list_namespaces` gives just the top level needs this."""
         return []
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Client(ABC):
 
     @abstractmethod
     def namespace_folders(self, namespace: TableName) -> list[str]:
-        """Where any engine would put the tables of a namespace that has no `location`. For (), the warehouse."""
+        """Return the folders in which engines put tables if the namespace has no `location`. For (), the warehouse."""
 
     @abstractmethod
     def namespace_properties(self, namespace: TableName) -> dict[str, str]: ...
@@ -88,7 +88,7 @@ class Client(ABC):
 
     @abstractmethod
     def default_location(self, name: TableName) -> tuple[str, Storage] | None:
-        """None if the catalog does not say."""
+        """Return the folder that a new table would get and a storage for it, or None if the catalog does not say."""
 
     def can_look_into(self, folder: str) -> bool:
         return True

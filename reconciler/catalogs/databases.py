@@ -6,15 +6,18 @@ import re
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from reconciler.catalogs.settings import sqlite_path
 from reconciler.core.errors import Conflict, MissingExtra, ReconcileError
 from reconciler.core.secrets import one_line, public_uri
 from reconciler.remote.retries import RetryPolicy, Transient
 
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
 Statement = tuple[str, Mapping[str, Any]]
-_LASTING = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf")
+_PERMANENT = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf")
 _DUPLICATE = "another writer has made the same entry meanwhile"
 
 
@@ -23,12 +26,12 @@ class Database(Protocol):
     concurrency: int
 
     def columns(self, table: str) -> set[str]:
-        """Empty only if the database says that it has no such table."""
+        """Return the table's column names. The set is empty only if the database says that there is no such table."""
 
     def query(self, sql: str, values: Mapping[str, Any]) -> list[Any]: ...
 
     def change(self, *statements: Statement) -> int:
-        """In one transaction. Returns how many rows the last one changed. `Conflict` on a duplicate key."""
+        """Run one transaction, and return the last statement's row count. Raise `Conflict` on a duplicate key."""
 
     def close(self) -> None: ...
 
@@ -38,7 +41,7 @@ def open_database(uri: str, retry_policy: RetryPolicy) -> Database:
 
 
 class Sqlite:
-    """Its file is created by the first write."""
+    """A SQLite database. Its file is created by the first write, never by a read."""
 
     concurrency = 1
 
@@ -72,7 +75,7 @@ class Sqlite:
             if not self._path.is_symlink():
                 return set()
         except OSError:
-            pass  # connecting says why
+            pass  # the query below reports the error
         return {name for (name,) in self.query("SELECT name FROM pragma_table_info(:table)", {"table": table})}
 
     def query(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
@@ -104,8 +107,8 @@ class Server:
         self.address = public_uri(f"{scheme.partition('+')[0]}://{rest}")
         postgres = scheme.startswith("postgres")
         milliseconds = math.ceil(retry_policy.timeout * 1000)
-        # Set in each transaction, since a connection pooler refuses it as an option and does not keep it in a session.
-        self._prelude = f"SET LOCAL statement_timeout = {milliseconds}" if postgres else None
+        # Set per transaction, because a connection pooler rejects it as an option and does not keep it per session.
+        self._set_timeout = f"SET LOCAL statement_timeout = {milliseconds}" if postgres else None
         if scheme in ("postgres", "postgresql"):
             scheme = "postgresql+psycopg2"
         limits = {
@@ -130,22 +133,22 @@ class Server:
             raise ReconcileError("a SQL catalog's `uri` has the form postgresql://user:password@host/db") from error
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[Any]:
+    def _transaction(self) -> Iterator["Connection"]:
         from sqlalchemy import exc
 
         committing = False
         try:
             with self._engine.begin() as connection:
-                if self._prelude:
-                    connection.exec_driver_sql(self._prelude)
+                if self._set_timeout:
+                    connection.exec_driver_sql(self._set_timeout)
                 yield connection
                 committing = True
         except exc.IntegrityError as error:
             raise Conflict(_DUPLICATE) from error
         except exc.DBAPIError as error:
             message = f"cannot use the catalog at {self.address}: {one_line(error.orig)}"
-            passing = isinstance(error, exc.OperationalError | exc.InterfaceError) or error.connection_invalidated
-            if committing or (passing and not _LASTING.search(message)):
+            is_temporary = isinstance(error, exc.OperationalError | exc.InterfaceError) or error.connection_invalidated
+            if committing or (is_temporary and not _PERMANENT.search(message)):
                 raise Transient(message, maybe_done=committing) from error
             raise ReconcileError(message) from error
 

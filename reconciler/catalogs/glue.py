@@ -28,7 +28,7 @@ except ImportError as error:
     raise MissingExtra("A Glue catalog", "glue") from error
 
 _THROTTLED = ("ThrottlingException", "Throttling", "TooManyRequestsException", "RequestLimitExceeded")
-_IN_DOUBT = ("InternalServiceException", "OperationTimeoutException", "FederationSourceRetryableException")
+_MAYBE_DONE = ("InternalServiceException", "OperationTimeoutException", "FederationSourceRetryableException")
 # Glue cannot rename. These parameters mark the two entries while `rename` copies one to the other.
 _COPY_OF = "reconcile.renamed-from"
 _RETIRED = "reconcile.renamed-to"
@@ -42,7 +42,7 @@ def _translate(error: Exception, operation: str) -> ReconcileError:
     message, code, status = f"Glue: {one_line(error)}", error_code(error), http_status(error)
     if code == "EntityNotFoundException":
         return _NotFound(message)
-    # Of an update to a table it means that the version is stale. Elsewhere, only that Glue is busy with the entry.
+    # For update_table, this code means that our version is stale. For other calls, it only means that Glue is busy.
     busy = code == "ConcurrentModificationException" and operation != "update_table"
     if busy or code == "ResourceNotReadyException":
         return Transient(message, maybe_done=False)
@@ -52,7 +52,9 @@ def _translate(error: Exception, operation: str) -> ReconcileError:
         return Transient(message, maybe_done=False)
     lost = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
     return (
-        Transient(message) if code in _IN_DOUBT or status >= 500 or isinstance(error, lost) else ReconcileError(message)
+        Transient(message)
+        if code in _MAYBE_DONE or status >= 500 or isinstance(error, lost)
+        else ReconcileError(message)
     )
 
 
@@ -63,11 +65,14 @@ def _folders(entry: Entry) -> list[str | None]:
 
 
 def _parameters(entry: Entry | None) -> dict[str, str]:
-    """A resource link may show its target's. Dropping it would leave that table in place, without its files."""
+    """Return the entry's parameters, or none for a resource link, which may show those of its target.
+
+    If a link passed for an Iceberg table, dropping it would delete the target's files and leave the target in place.
+    """
     return {} if entry is None or "TargetTable" in entry else dict(entry.get("Parameters") or {})
 
 
-def _unmarked(entry: Entry) -> dict[str, str]:
+def _without_copy_mark(entry: Entry) -> dict[str, str]:
     return {key: value for key, value in _parameters(entry).items() if key != _COPY_OF}
 
 
@@ -78,7 +83,7 @@ class GlueClient(HiveLikeClient):
     def __init__(self, settings: Mapping[str, str]) -> None:
         super().__init__(settings, "glue")
         aws = Aws("glue", settings)
-        self._glue = aws.client(attempts=1)  # boto3 would send a write again without looking
+        self._glue = aws.client(attempts=1)  # boto3 would resend a write without checking whether it landed
         self._account = {"CatalogId": settings["glue.id"]} if settings.get("glue.id") else {}
         self._skip_archive = is_on(settings, "glue.skip-archive", True)
         self._database_lock = threading.Lock()
@@ -86,7 +91,7 @@ class GlueClient(HiveLikeClient):
         self.address = f"{public_uri(self._glue.meta.endpoint_url)} (account {account}, {aws.region})"
 
     def _own_account(self) -> str:
-        """That of the credentials, as any database shows it. A role may be allowed its tables and not this list."""
+        """Read the credentials' account from any database. A role may not be allowed to list databases."""
         try:
             databases = self._call("get_databases", MaxResults=1)["DatabaseList"]
         except ReconcileError as error:
@@ -123,7 +128,7 @@ class GlueClient(HiveLikeClient):
         return None if entry is None or self._is_leftover(entry) else entry
 
     def _is_leftover(self, entry: Entry) -> bool:
-        """Whether to ignore the entry. A rename copies, then retires, and only one of the two entries counts."""
+        """Whether a rename left this entry behind. The source is the table until it is retired, and the copy after."""
         parameters = _parameters(entry)
         if _COPY_OF not in parameters:
             return _RETIRED in parameters
@@ -165,7 +170,7 @@ class GlueClient(HiveLikeClient):
         return [each for each in found if each.folders]
 
     def _input(self, shape: str, stored: Entry) -> Entry:
-        """An update replaces the whole entry, so it repeats all that Glue accepts of what it returned."""
+        """Keep the fields that Glue accepts as input. An update replaces the whole entry, so it repeats them all."""
         accepted = self._glue.meta.service_model.shape_for(shape).members
         return {key: value for key, value in stored.items() if key in accepted and value not in (None, "")}
 
@@ -228,11 +233,14 @@ class GlueClient(HiveLikeClient):
 
     def swap(self, old: Table, new: Table) -> None:
         entry = self._unchanged(old)
-        parameters = self.parameters(new, old, _unmarked(entry))
+        parameters = self.parameters(new, old, _without_copy_mark(entry))
         self._update(old.name(), entry, Parameters=parameters, **described_as(new, old, entry))
 
     def rename(self, table: Table, name: TableName) -> None:
-        """Retiring the old entry is the one step that counts, and it fails if a writer has committed since the copy."""
+        """Copy the entry to the new name, then retire the old entry.
+
+        Retiring is the step that makes the rename take effect. It fails if a writer has committed since the copy.
+        """
         old = self._unchanged(table)
         origin = [*self.key(table.name()), str(old.get("CreateTime")), table.metadata_location]
         parameters = _parameters(old) | {_COPY_OF: json.dumps(origin)}
@@ -247,7 +255,7 @@ class GlueClient(HiveLikeClient):
         outcome.require_done()
         with contextlib.suppress(ReconcileError):  # the marks do no harm, and the next commit or creation clears them
             if copy := self._stored(name):
-                self._update(name, copy, Parameters=_unmarked(copy))
+                self._update(name, copy, Parameters=_without_copy_mark(copy))
             self._retry_policy.retry(lambda: self._remove_leftover(table.name()))
 
     def _remove_leftover(self, name: TableName) -> None:

@@ -16,7 +16,7 @@ _CONTROL_BUT_WHITESPACE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def described_as(table: Table, old: Table | None = None, stored: Entry | None = None) -> Entry:
-    """The fields of the entry that describe `table`. For a commit, `stored` is the entry that described `old`."""
+    """Build the entry's fields that describe `table`. In a commit, `stored` is the entry that described `old`."""
     stored = stored or {}
     storage = stored.get("StorageDescriptor", {})
     columns = _columns(table, old, storage.get("Columns") or [])

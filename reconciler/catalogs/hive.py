@@ -4,7 +4,6 @@ import contextlib
 import getpass
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from pyiceberg.table import Table
 
@@ -28,10 +27,13 @@ from reconciler.core.secrets import public_uri
 from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
 from reconciler.remote.retries import before_the_write
+from reconciler.storage.filesystem import Storage
 
 
-def _columns(table: Table, old: Table | None = None, stored: Sequence[Any] = ()) -> list[Any]:
-    """The entry's columns after a commit, with the comments that others have given the `stored` ones."""
+def _columns(
+    table: Table, old: Table | None = None, stored: Sequence[ttypes.FieldSchema] = ()
+) -> list[ttypes.FieldSchema]:
+    """Build the entry's columns for a commit, keeping the comments that others have put on the `stored` ones."""
     comments = {column.name.lower(): column.comment or None for column in stored}
     columns = []
     for field in table.schema().fields:
@@ -43,7 +45,7 @@ def _columns(table: Table, old: Table | None = None, stored: Sequence[Any] = ())
     return columns
 
 
-def _folders(storage: Any) -> list[str | None]:
+def _folders(storage: ttypes.StorageDescriptor | None) -> list[str | None]:
     """Spark keeps a data source table's real location among the serde's parameters."""
     if storage is None:
         return []
@@ -58,7 +60,7 @@ class HiveClient(HiveLikeClient):
         super().__init__(settings)
         self.address = public_uri(settings["uri"])
         self._metastore = Metastore(settings["uri"], settings)
-        self.list_namespaces()  # an unreachable metastore is one error, not one per table
+        self.list_namespaces()  # fail here once if the metastore is unreachable, not later for each table
 
     def pointer(self, name: TableName) -> str | None:
         entry = self._metastore.table(*self.key(name))
@@ -97,7 +99,7 @@ class HiveClient(HiveLikeClient):
     def ensure_namespace(self, namespace: TableName) -> None:
         self._metastore.ensure_database(self.database_of(namespace), *self.namespace_folders(namespace))
 
-    def default_location(self, name: TableName) -> tuple[str, Any]:
+    def default_location(self, name: TableName) -> tuple[str, Storage]:
         if not self.warehouse:
             self.ensure_namespace(name[:-1])  # only the metastore knows its own warehouse
         return super().default_location(name)
@@ -118,7 +120,7 @@ class HiveClient(HiveLikeClient):
             createTime=int(time.time()),
             sd=storage,
             tableType="EXTERNAL_TABLE",
-            parameters=self.parameters(table) | {"DO_NOT_UPDATE_STATS": "true"},  # else it lists the whole folder
+            parameters=self.parameters(table) | {"DO_NOT_UPDATE_STATS": "true"},  # or it lists the whole folder
         )
         try:
             self._metastore.once("create_table", entry)
@@ -128,8 +130,8 @@ class HiveClient(HiveLikeClient):
             raise
 
     @contextlib.contextmanager
-    def _unchanged(self, table: Table) -> Iterator[Any]:
-        """The table's entry, under its lock. `Conflict` unless it is an Iceberg table's, and points at `table`."""
+    def _unchanged(self, table: Table) -> Iterator[ttypes.Table]:
+        """Lock the table and yield its entry. Raise `Conflict` unless the entry still points at `table`'s metadata."""
         key = self.key(table.name())
         with contextlib.ExitStack() as held:
             with before_the_write():
@@ -141,7 +143,7 @@ class HiveClient(HiveLikeClient):
                 raise Conflict(MOVED)
             yield entry
 
-    def _alter(self, table: Table, entry: Any) -> None:
+    def _alter(self, table: Table, entry: ttypes.Table) -> None:
         context = {
             "DO_NOT_UPDATE_STATS": "true",
             "expected_parameter_key": "metadata_location",
@@ -167,8 +169,8 @@ class HiveClient(HiveLikeClient):
         with self._unchanged(table) as entry:
             if entry.tableType == "MANAGED_TABLE":
                 raise ReconcileError(
-                    "the metastore holds this table as managed, so a rename would move its files from under its "
-                    "metadata: first set its parameter EXTERNAL to TRUE"
+                    "the metastore holds this table as managed, so a rename would move its files away from the paths "
+                    "in its metadata. First set its parameter EXTERNAL to TRUE"
                 )
             entry.dbName, entry.tableName = self.key(name)
             self._alter(table, entry)

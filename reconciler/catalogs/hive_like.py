@@ -21,8 +21,8 @@ _HIVE_TYPES = {
     "timestamptz": "timestamp",  # Hive 2 has no other, and readers take the type from the metadata file
     "fixed": "binary",
 }
-# Java's copies of the metadata, which would be out of date after our commit. Its next one brings them back.
-_COPIES = (
+# Java Iceberg copies this metadata into the entry. We remove it, as it would go stale; Java's next commit restores it.
+_JAVA_METADATA_COPIES = (
     *("current-schema", "default-partition-spec", "default-sort-order", "snapshot-count", "metadata_hash"),
     *("current-snapshot-id", "current-snapshot-summary", "current-snapshot-timestamp-ms"),
 )
@@ -35,6 +35,7 @@ def is_iceberg(parameters: Parameters | None) -> bool:
 
 
 def pointer_in(parameters: Parameters | None) -> str | None:
+    """Return the metadata location in an entry's parameters, or None if the entry is not an Iceberg table."""
     if parameters is None or not is_iceberg(parameters):
         return None
     if not parameters.get("metadata_location"):
@@ -43,6 +44,7 @@ def pointer_in(parameters: Parameters | None) -> str | None:
 
 
 def describe(name: TableName, table_type: str | None, parameters: Parameters | None) -> OtherObject | None:
+    """Say what an entry is, unless it is an Iceberg table."""
     if is_iceberg(parameters):
         return None
     return OtherObject(name, "a view") if "VIEW" in (table_type or "") else OtherObject.of_format(name, "hive")
@@ -66,15 +68,15 @@ def hive_type(kind: IcebergType) -> str:
 
 
 def synced(stored: str | None, old: str | None, new: str | None) -> str | None:
-    """What the catalog's copy of a comment or property becomes when a commit takes the table's from `old` to `new`.
+    """Return the catalog's new copy of a comment or property, for a commit that changes it from `old` to `new`.
 
-    People also edit the copy in the catalog itself, so it is replaced only if the commit changes the value.
+    People also edit the copy in the catalog itself, so `stored` is replaced only if the commit changes the value.
     """
     return stored if stored is not None and old == new else new
 
 
 def former_field(old: Table | None, field: NestedField) -> NestedField | None:
-    """The same top-level column before the commit, under whichever name it had."""
+    """Find the same top-level column before the commit, whatever its name was then."""
     return next((each for each in old.schema().fields if each.field_id == field.field_id), None) if old else None
 
 
@@ -96,9 +98,9 @@ class HiveLikeClient(PointerClient):
         return [f"{self.warehouse}/{folder_name(self.database_of(namespace))}.db" if namespace else self.warehouse]
 
     def parameters(self, new: Table, old: Table | None = None, stored: Parameters | None = None) -> dict[str, str]:
-        """The entry's parameters after a commit. They show the table's properties, but the metadata file decides."""
+        """Build the entry's parameters for a commit. They only mirror the properties in the metadata file."""
         before, longest = old.properties if old else {}, self.limits.max_property_length or 0
-        parameters = {key: value for key, value in (stored or {}).items() if key not in _COPIES}
+        parameters = {key: value for key, value in (stored or {}).items() if key not in _JAVA_METADATA_COPIES}
         for key in before | new.properties:
             value = synced(parameters.pop(key, None), before.get(key), new.properties.get(key))
             if value is not None and len(key) <= _LONGEST_KEY and len(value) <= longest:

@@ -42,21 +42,21 @@ _BY_PREFIX = {
 }
 _KNOWN = tuple(prefix + name for prefix, names in _BY_PREFIX.items() for name in names.split())
 _OPEN_ENDED = ("header.", "hdfs.web.", "adls.sas-token.", "auth.custom.", "table-default.", "table-override.")
-"""Anything may follow these."""
-_OTHERS = ("x-", "jdbc.", "hadoop.", "dynamodb.", "oss.", "hf.", "gcp.", "http-client.")
-"""Families that another program reads, some of whose members look like ours."""
+"""Prefixes that any text may follow."""
+_OTHER_PROGRAMS = ("x-", "jdbc.", "hadoop.", "dynamodb.", "oss.", "hf.", "gcp.", "http-client.")
+"""Prefixes of keys that other programs read. Some of those keys look like typos of ours."""
 
 
 def _is_known(key: str) -> bool:
     spelled = key.replace("_", "-") if key.startswith("auth.") else key
-    return spelled in _KNOWN or key.startswith(_OPEN_ENDED + _OTHERS)
+    return spelled in _KNOWN or key.startswith(_OPEN_ENDED + _OTHER_PROGRAMS)
 
 
 def _folded(key: str) -> str:
     return re.sub(r"[-_. ]", "", key.lower())
 
 
-def _one_slip_apart(first: str, second: str) -> bool:
+def _one_typo_apart(first: str, second: str) -> bool:
     """Whether two words are equal but for one added, dropped or changed letter, or two swapped ones."""
     while first and first[0] == second[:1]:
         first, second = first[1:], second[1:]
@@ -69,26 +69,26 @@ def misspelled_key(key: str) -> tuple[str, str] | None:
     """Return the part of `key` that is surely a misspelling, and the spelling that was meant."""
     if _is_known(key):
         return None
-    close = [known for known in _KNOWN if _one_slip_apart(_folded(key), _folded(known))]
+    close = [known for known in _KNOWN if _one_typo_apart(_folded(key), _folded(known))]
     if close:
         return key, next((known for known in close if _folded(known) == _folded(key)), close[0])
     for prefix in _OPEN_ENDED:
         *start, _ = key.split(".", prefix.count("."))
-        if start and _one_slip_apart(_folded("".join(start)), _folded(prefix)):
+        if start and _one_typo_apart(_folded("".join(start)), _folded(prefix)):
             return ".".join(start) + ".", prefix
     return None
 
 
 def _likely_meant(key: str) -> list[str]:
-    if slip := misspelled_key(key):
-        return [slip[1]]
+    if typo := misspelled_key(key):
+        return [typo[1]]
     name = _folded(key).removeprefix("aws").replace("regionname", "region")  # as boto3 spells them
     without_prefix = [known for known in _KNOWN if _folded(known.partition(".")[2]) == name]
     return without_prefix[:3] or get_close_matches(key.lower(), _KNOWN, n=1, cutoff=0.85)
 
 
 def warn_of_unknown_keys(catalog: str, keys: Collection[str]) -> None:
-    """Warn of each unknown key, but for one such as `acme.tenant` that has a prefix and is like none of ours."""
+    """Log a warning for each unknown key, except a prefixed one such as `acme.tenant` that resembles no known key."""
     for key in keys:
         if _is_known(key) or not re.fullmatch(r"[\w.-]{1,60}", key):  # other text may be a misplaced credential
             continue

@@ -34,7 +34,7 @@ Json = dict[str, Any]
 _GZIP_MAGIC = b"\x1f\x8b"
 _FIRST_PARTITION_ID = 1000
 _NEWEST_FORMAT = 3
-# Lists whose items never change once they are written, and what tells the items apart.
+# Lists whose items never change once they are written, each with the key that identifies an item.
 _ITEM_IDS = {
     "schemas": "schema-id",
     "partition-specs": "spec-id",
@@ -61,7 +61,7 @@ def decode(content: bytes) -> Json:
 
 
 def read_file(storage: Storage, location: str) -> tuple[Json, TableMetadata]:
-    """`OSError` if it cannot be read, and `ReconcileError` if it is not a table's metadata."""
+    """Return a metadata file's JSON and model. Raise `OSError` if it is unreadable, `ReconcileError` if invalid."""
     content = storage.read(location)
     try:
         document = decode(content)
@@ -90,7 +90,7 @@ def encode(document: Json, location: str) -> bytes:
 
 
 def parse(document: Json) -> TableMetadata:
-    """Completes `document` with what early writers left out. `ValueError` says in one line what is wrong with it."""
+    """Parse metadata JSON, or raise a one-line `ValueError`. Fields that early writers omitted are added in place."""
     try:
         return _parse(document)
     except ValidationError as error:
@@ -114,7 +114,7 @@ def _parse(document: Json) -> TableMetadata:
     if version >= 3:
         known["schemas"] = _with_variants(document["schemas"])
     metadata = TableMetadataUtil.parse_obj(known)
-    if version == 1 and document.get("last-partition-id"):  # else recomputed, and a removed field's id used again
+    if version == 1 and document.get("last-partition-id"):  # PyIceberg recomputes it, and would reuse an id
         metadata = metadata.model_copy(update={"last_partition_id": document["last-partition-id"]})
     return metadata
 
@@ -122,7 +122,7 @@ def _parse(document: Json) -> TableMetadata:
 def _complete_format_1(document: Json) -> None:
     if any("manifest-list" not in snapshot for snapshot in document.get("snapshots") or ()):
         raise ValueError("a snapshot has no manifest list, as in Iceberg's first releases: expire it with Spark")
-    if not document.get("table-uuid"):  # PyIceberg would invent another on each load
+    if not document.get("table-uuid"):  # PyIceberg would make up a new one on each load
         document["table-uuid"] = str(uuid.uuid5(uuid.NAMESPACE_URL, document["location"]))
     if not document.get("schemas"):
         document["schemas"] = [{"schema-id": 0} | document["schema"]]
@@ -166,7 +166,7 @@ def next_timestamp(metadata: TableMetadata, parent_id: int | None = None) -> int
 
 
 def updated(document: Json, location: str, updates: Sequence[TableUpdate]) -> Json:
-    """The file that follows the one at `location`, as Java Iceberg would write it."""
+    """Apply `updates` to the metadata at `location`, and return the next file's JSON as Java Iceberg would write it."""
     if removed := {id_ for each in updates if isinstance(each, RemoveSnapshotsUpdate) for id_ in each.snapshot_ids}:
         document = _without_snapshots(document, removed)
     base = parse(document)
@@ -192,7 +192,7 @@ def updated(document: Json, location: str, updates: Sequence[TableUpdate]) -> Js
 
 
 def _applicable(base: TableMetadata, updates: Sequence[TableUpdate]) -> tuple[TableUpdate, ...]:
-    """Unsetting an absent property is no error on a REST server either."""
+    """Leave out snapshot removals, which are done already, and removals of absent properties, as a REST server does."""
     return tuple(
         RemovePropertiesUpdate(removals=[key for key in dict.fromkeys(update.removals) if key in base.properties])
         if isinstance(update, RemovePropertiesUpdate)
@@ -203,7 +203,7 @@ def _applicable(base: TableMetadata, updates: Sequence[TableUpdate]) -> tuple[Ta
 
 
 def _merge(stored: Json, before: Json, after: Json) -> Json:
-    """`stored`, with what differs between the model's `before` and `after`."""
+    """Apply the differences between the model's `before` and `after` to the `stored` JSON."""
     merged = {key: value for key, value in stored.items() if key in after or key not in before}
     for key, value in after.items():
         old = stored.get(key)
@@ -218,7 +218,7 @@ def _merge(stored: Json, before: Json, after: Json) -> Json:
 
 
 def _without_snapshots(document: Json, removed: set[int]) -> Json:
-    """PyIceberg would take quadratic time, forget parents, and keep partition statistics."""
+    """Remove snapshots. PyIceberg would take quadratic time, clear parent ids and keep partition statistics."""
     if any(ref["snapshot-id"] in removed for ref in (document.get("refs") or {}).values()):
         document = document | {"refs": {k: v for k, v in document["refs"].items() if v["snapshot-id"] not in removed}}
     if document.get("current-snapshot-id") in removed:

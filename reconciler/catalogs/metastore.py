@@ -33,17 +33,17 @@ LONGEST_PROPERTY = 4000
 _DEFAULT_PORT = 9083
 _BATCH = 200
 _CAPABILITIES = ttypes.ClientCapabilities([ttypes.ClientCapability.INSERT_ONLY_TABLES])
-"""Hive 3 refuses even to describe an insert-only table to a client that does not claim to know them."""
+"""Hive 3 refuses even to describe an insert-only table unless the client declares that it supports them."""
 _LONGEST_IDLE = 10.0
-"""Seconds. A write on a connection that the server has dropped meanwhile would have an unknown outcome."""
+"""Seconds for which an idle connection is kept. A write on one that the server closed has an unknown outcome."""
 
-# For the process, since the Iceberg and Hive backends each have a client.
+# These locks are global, because the Iceberg and Hive backends each have their own client.
 _creating_a_database = threading.Lock()
 _updating_a_database = threading.Lock()
 
 
 class Refused(ReconcileError):
-    """The metastore answered, and did nothing."""
+    """The metastore rejected the call, and changed nothing."""
 
     def __init__(self, error: Exception) -> None:
         self.absent = isinstance(error, ttypes.NoSuchObjectException)
@@ -60,7 +60,7 @@ def _batches(names: Sequence[str]) -> Iterator[Sequence[str]]:
 
 
 class Metastore:
-    """Safe to share among threads: each call borrows a connection of its own."""
+    """A Thrift client that is safe to share among threads, because each call borrows a connection of its own."""
 
     def __init__(self, uri: str, settings: Mapping[str, str] | None = None) -> None:
         self.uri = uri
@@ -78,25 +78,25 @@ class Metastore:
         raise ReconcileError(f"a metastore's address has the form thrift://host:9083, not {uri}")
 
     def repeatable(self, method: str, *arguments: Any) -> Any:
-        """A read, or a write that does no harm if it is sent twice."""
+        """Call `method` with retries. Use it for a read, or for a write that is safe to send twice."""
         return self._retry_policy.retry(lambda: self.call(method, *arguments))
 
     def once(self, method: str, *arguments: Any) -> Any:
-        """Sent at most once. After a `Transient` that is `maybe_done`, look before you send it again."""
+        """Call `method` so that it acts at most once. After a `Transient` that is `maybe_done`, check if it did."""
         return self._retry_policy.retry(lambda: self.call(method, *arguments), repeatable=False)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """One attempt."""
+        """Call `method` with no retry."""
         client, transport = self._borrow()
         try:
             reply = getattr(client, method)(*arguments)
         except (TTransport.TTransportException, TProtocolException, TApplicationException, OSError, EOFError) as error:
             transport.close()
-            self.close()  # the idle connections have probably gone the same way
+            self.close()  # the idle connections are probably broken too
             raise Transient(f"no answer from the metastore at {self.uri}: {_message(error)}") from error
         except TException as error:
             self._idle.append((client, transport, time.monotonic()))
-            if isinstance(error, ttypes.MetaException):  # its word for any failure, even one after its own commit
+            if isinstance(error, ttypes.MetaException):  # raised for any failure, even after the change committed
                 raise Transient(f"the metastore failed: {_message(error)}") from error
             raise Refused(error) from error
         self._idle.append((client, transport, time.monotonic()))
@@ -171,8 +171,10 @@ class Metastore:
         return self._find("get_database", name)
 
     def ensure_database(self, name: str, location: str | None = None) -> None:
-        """Of two creations at once, the metastore undoes the loser's by deleting the folder, with all that the winner
-        has put there since. So threads take turns, and processes too where the metastore has locks.
+        """Create the database if it is missing.
+
+        If two creations race, the metastore undoes the loser's by deleting the folder, with everything that the winner
+        has put there since. So threads take turns, and so do processes if the metastore has locks.
         """
         if self.database(name) is not None:
             return
@@ -194,7 +196,7 @@ class Metastore:
 
     @contextlib.contextmanager
     def locked(self, database: str, name: str) -> Iterator[int]:
-        """Holds the exclusive lock that Hive and Iceberg writers take, and yields its id."""
+        """Hold the exclusive table lock that Hive and Iceberg writers take, and yield its id."""
         agent = f"reconcile-{uuid.uuid4()}"
         component = ttypes.LockComponent(
             type=ttypes.LockType.EXCLUSIVE, level=ttypes.LockLevel.TABLE, dbname=database, tablename=name
@@ -212,7 +214,7 @@ class Metastore:
             self._wait_for(lock)
             yield lock.lockid
         finally:
-            with contextlib.suppress(ReconcileError):  # the work stands, and the metastore expires the lock
+            with contextlib.suppress(ReconcileError):  # the work is done, and the lock will expire
                 self.repeatable("unlock", ttypes.UnlockRequest(lockid=lock.lockid))
 
     def _wait_for(self, lock: Any) -> None:
@@ -223,7 +225,7 @@ class Metastore:
         if lock.state != ttypes.LockState.ACQUIRED:
             raise ReconcileError(
                 f"another writer has held the table's lock in the metastore for {self._retry_policy.timeout:g} s. "
-                "Apply again; the lock of a killed writer lapses after hive.txn.timeout"
+                "Apply again. If that writer was killed, its lock expires after hive.txn.timeout"
             )
 
     def _release_lost_lock(self, database: str, name: str, agent: str) -> None:

@@ -1,4 +1,4 @@
-"""Catalogs that hold only a pointer to each table's metadata file, and leave the file to their clients."""
+"""The base of the SQL, Glue and Hive catalogs, which store only the location of each table's metadata file."""
 
 import contextlib
 import re
@@ -40,7 +40,7 @@ def folder_name(name: str) -> str:
 
 
 def _next_file(metadata: TableMetadata, previous: str | None, fingerprint: str) -> str:
-    """The name's uuid starts with the fingerprint, which tells our own failed commit from another catalog's."""
+    """Name the next metadata file. Its uuid starts with `fingerprint`, to tell our files from another catalog's."""
     last = _VERSION.match(previous.rpartition("/")[2]) if previous else None
     folder = metadata_folder(metadata.location, metadata.properties)
     codec = ".gz" if metadata.properties.get("write.metadata.compression-codec", "").lower() == "gzip" else ""
@@ -63,7 +63,7 @@ class PointerClient(Client):
 
     @abstractmethod
     def swap(self, old: Table, new: Table) -> None:
-        """Atomically. `Conflict` unless the entry is there and points at `old`."""
+        """Point the entry at `new` atomically. Raise `Conflict` unless the entry exists and points at `old`."""
 
     def load(self, name: TableName) -> Table | None:
         location = self.pointer(name)
@@ -110,7 +110,10 @@ class PointerClient(Client):
         self._register(table)
 
     def _register(self, table: Table) -> None:
-        """Retries with the same file: a second one, of another uuid, would later block drops and orphan removal."""
+        """Insert a new table's entry, and retry with the same metadata file.
+
+        A second file would have another table uuid, and would later block drops and orphan removal.
+        """
         in_doubt = False
 
         def attempt() -> None:
@@ -133,7 +136,7 @@ class PointerClient(Client):
 
     def commit(self, table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]) -> Table:
         _require_writable(table.metadata)
-        # Stricter than the requirements, which cannot speak of properties or of a tag that is new.
+        # This check is stricter than the requirements, which cannot detect a changed property or a new tag.
         with before_the_write():
             if self.pointer(table.name()) != table.metadata_location:
                 raise Conflict(MOVED)

@@ -27,12 +27,11 @@ from reconciler.remote.retries import RetryPolicy, Transient
 from reconciler.storage.filesystem import Grants, Storage
 
 _STORAGE_PREFIXES = ("s3.", "client.", "gcs.", "adls.", "hdfs.")
-_MOST_UPDATES = 500
+_MAX_UPDATES = 500
 """A server takes quadratic time over snapshots that are removed one by one."""
-_MOST_CLOCK_SKEW = 3600
-"""Seconds."""
+_MAX_CLOCK_SKEW_SECONDS = 3600
 _NAMESPACE = "/v1/{prefix}/namespaces/{namespace}"
-_ANY_SCHEMA = Schema(NestedField(1, "id", LongType()))
+_PLACEHOLDER_SCHEMA = Schema(NestedField(1, "id", LongType()))
 
 
 def _json(model: IcebergBaseModel) -> Any:
@@ -48,6 +47,7 @@ def _holds_storage_keys(settings: Mapping[str, str]) -> bool:
 
 
 def _grants(reply: Mapping[str, Any]) -> dict[str, dict[str, str]]:
+    """Return the storage settings that a reply vends, by location prefix. The empty prefix covers every location."""
     config = reply.get("config") or {}
     grants = {each["prefix"]: each["config"] for each in reply.get("storage-credentials") or ()}
     for settings in (config, *grants.values()):
@@ -58,15 +58,15 @@ def _grants(reply: Mapping[str, Any]) -> dict[str, dict[str, str]]:
 
 
 def _one_snapshot_each(update: Any) -> list[Any]:
-    """Servers built on Iceberg before 1.9 take no more in one update."""
+    """Split a removal of snapshots, because servers built on Iceberg before 1.9 accept only one per update."""
     if update["action"] != "remove-snapshots":
         return [update]
     return [update | {"snapshot-ids": [id_]} for id_ in update["snapshot-ids"]]
 
 
 @contextlib.contextmanager
-def _understood() -> Iterator[None]:
-    """A reply of another shape proves nothing, whatever its status."""
+def _parsing_reply() -> Iterator[None]:
+    """Turn a reply with unexpected JSON into `Transient`. Even with status 200, it does not show what happened."""
     try:
         yield
     except (KeyError, TypeError, AttributeError) as error:
@@ -74,7 +74,7 @@ def _understood() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _conflicts() -> Iterator[None]:
+def _raising_conflicts() -> Iterator[None]:
     try:
         yield
     except Rejected as rejection:
@@ -92,7 +92,7 @@ class RestClient(Client):
         self._session = RestSession(settings)
         query = {"warehouse": settings["warehouse"]} if "warehouse" in settings else None
         config = self._retry_policy.retry(lambda: self._session.request("GET", "config", query))
-        with _understood():
+        with _parsing_reply():
             merged = {**(config.get("defaults") or {}), **settings, **(config.get("overrides") or {})}
         super().__init__(merged)
         remember_secrets(merged)
@@ -129,7 +129,7 @@ class RestClient(Client):
         found: list[Any] = []
         tokens = set()
         while (page := self._retry_policy.retry(lambda: self._find(path, query))) is not None:
-            with _understood():
+            with _parsing_reply():
                 found += page.get(items) or []
                 token = page.get("next-page-token")
             if not token:
@@ -145,11 +145,11 @@ class RestClient(Client):
         return None if reply is None else self._table(name, reply)
 
     def _fetch(self, name: TableName) -> Any:
-        # Whatever `snapshot-loading-mode` says: the files of a snapshot that was left out would look like orphans.
+        # Ignore `snapshot-loading-mode`, because the files of a snapshot that was left out would look like orphans.
         return self._find(self._path(name), {"snapshots": "all"})
 
     def _table(self, name: TableName, reply: Any, before: Table | None = None) -> Table:
-        with _understood():
+        with _parsing_reply():
             document, location = reply["metadata"], reply.get("metadata-location") or ""
             io = before.io if before else self._table_io(name, reply, document.get("table-uuid"))
         try:
@@ -173,7 +173,7 @@ class RestClient(Client):
             return None
         try:
             return None if self._find(self._path(name, "views")) is None else OtherObject(name, "a view")
-        except Rejected:  # no views here, or none that we may see: creating the table will tell
+        except Rejected:  # views are unsupported or hidden from us; if there is one, creating the table will fail
             return None
 
     def list_namespaces(self) -> list[TableName]:
@@ -199,7 +199,7 @@ class RestClient(Client):
 
     def namespace_properties(self, namespace: TableName) -> dict[str, str]:
         properties = (self._find(self._namespace_path(namespace)) or {}).get("properties", {})
-        if properties is None:  # the protocol's way to say so
+        if properties is None:  # in the protocol, null means that namespace properties are not supported
             self.keeps_namespace_properties = False
         return dict(properties or {})
 
@@ -210,29 +210,31 @@ class RestClient(Client):
     def ensure_namespace(self, namespace: TableName) -> None:
         if namespace and self._find(self._namespace_path(namespace)) is None:
             self.ensure_namespace(namespace[:-1])
-            with contextlib.suppress(Conflict), _conflicts():
+            with contextlib.suppress(Conflict), _raising_conflicts():
                 self._session.request("POST", f"{self._prefix}namespaces", body={"namespace": namespace})
 
     def default_location(self, name: TableName) -> tuple[str, Storage] | None:
-        """Only the server knows. A staged creation that is never committed shows it, and creates no table."""
+        """Ask the server, by staging a creation that is never committed and so creates no table."""
         self.ensure_namespace(name[:-1])
         try:
-            reply = self._create(name, NewTable(_ANY_SCHEMA), staged=True)
-        except Rejected:  # it stages nothing, or the name is taken
+            reply = self._create(name, NewTable(_PLACEHOLDER_SCHEMA), staged=True)
+        except Rejected:  # the server does not support staging, or the name is taken
             folder = self.namespace_properties(name[:-1]).get("location")
             return (f"{folder.rstrip('/')}/{name[-1]}", self.storage) if folder else None
-        with _understood():
+        with _parsing_reply():
             return reply["metadata"]["location"], Storage(self.settings, _grants(reply))
 
     def can_look_into(self, folder: str) -> bool:
-        """Keys in the settings are meant to work, so a refusal of them stays an error."""
+        """If the settings hold storage keys, return True, so that a rejection of those keys is reported as an error."""
         return _holds_storage_keys(self.settings) or self.storage.is_open_to_us(folder)
 
     def storage_to_create(self, name: TableName, location: str) -> Storage:
         if self.can_look_into(location):
             return self.storage
-        with _understood(), _conflicts():
-            return Storage(self.settings, _grants(self._create(name, NewTable(_ANY_SCHEMA, location), staged=True)))
+        with _parsing_reply(), _raising_conflicts():
+            return Storage(
+                self.settings, _grants(self._create(name, NewTable(_PLACEHOLDER_SCHEMA, location), staged=True))
+            )
 
     def _create(self, name: TableName, new: NewTable, *, staged: bool) -> Any:
         schema = assign_fresh_schema_ids(new.schema)
@@ -247,21 +249,21 @@ class RestClient(Client):
         return self._session.request("POST", f"{self._namespace_path(name[:-1])}/tables", body=body)
 
     def create(self, name: TableName, new: NewTable) -> None:
-        with _conflicts():
+        with _raising_conflicts():
             self._create(name, new, staged=False)
 
     def rename(self, table: Table, name: TableName) -> None:
         body = {"source": _identifier(table.name()), "destination": _identifier(name)}
-        with _conflicts():
+        with _raising_conflicts():
             self._session.request("POST", f"{self._prefix}tables/rename", body=body)
 
     def drop(self, table: Table, purge: bool) -> None:
-        # Always spelled out, since some servers purge unless told not to.
-        with _conflicts():
+        # Always send the flag, because some servers purge unless told not to.
+        with _raising_conflicts():
             self._session.request("DELETE", self._path(table.name()), {"purgeRequested": str(purge).lower()})
 
     def commit(self, table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]) -> Table:
-        if (ahead := self._session.clock_ahead or 0) > _MOST_CLOCK_SKEW:
+        if (ahead := self._session.clock_ahead or 0) > _MAX_CLOCK_SKEW_SECONDS:
             raise ReconcileError(
                 f"this machine's clock is {ahead / 3600:,.1f} hours ahead of the catalog's, so retention would delete "
                 "what is not yet due. Nothing was committed. Correct whichever clock is wrong, and apply again"
@@ -270,14 +272,14 @@ class RestClient(Client):
         body = {"identifier": _identifier(name), "requirements": [_json(each) for each in requirements]}
 
         def send(changes: list[Any]) -> Any:
-            with _conflicts():
+            with _raising_conflicts():
                 return self._session.request(
                     "POST", self._path(name), body=body | {"updates": changes}, token=table.config.get("token")
                 )
 
         together = [_json(each) for each in updates]
         apart = [part for each in together for part in _one_snapshot_each(each)]
-        first = apart if len(apart) <= _MOST_UPDATES else together
+        first = apart if len(apart) <= _MAX_UPDATES else together
         try:
             reply = send(first)
         except Rejected as rejection:
@@ -286,7 +288,7 @@ class RestClient(Client):
             reply = send(apart)
         try:
             return self._table(name, reply, table)
-        except ReconcileError as error:  # it has probably landed
+        except ReconcileError as error:  # the commit has probably landed
             raise Transient(str(error)) from error
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""How a request to a REST catalog proves who sends it."""
+"""Authentication for a REST catalog: tokens, OAuth, PyIceberg's auth managers and AWS signatures."""
 
 import hashlib
 import math
@@ -16,7 +16,7 @@ PostForm = Callable[[str, dict[str, str], tuple[str, str] | None], Response]
 
 
 class Auth:
-    """None at all, or a fixed `token`."""
+    """Sends a fixed `token`, or no Authorization header if there is none."""
 
     def __init__(self, token: str | None = None) -> None:
         self._token = token
@@ -25,7 +25,7 @@ class Auth:
         return f"Bearer {self._token}" if self._token else None
 
     def refused(self, header: str | None) -> bool:
-        """Told that the server refused `header`. Returns whether the next one may differ."""
+        """Note that the server refused `header`, and return whether a retry with a new header may help."""
         return False
 
 
@@ -57,7 +57,7 @@ class _OAuth(Auth):
 
     def refused(self, header: str | None) -> bool:
         with self._lock:
-            if header == super().header():  # else another thread has renewed it already
+            if header == super().header():  # otherwise another thread has renewed it already
                 self._renew_at = -math.inf
         return True
 
@@ -110,7 +110,7 @@ def choose_auth(settings: Mapping[str, str], post: PostForm) -> Auth:
 
 
 def aws_signer(settings: Mapping[str, str]) -> Callable[[PreparedRequest], None]:
-    """Signature Version 4, as Glue's and S3 Tables' REST endpoints require."""
+    """Return a function that signs a request with SigV4, as the REST endpoints of Glue and S3 Tables require."""
     try:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest

@@ -1,4 +1,4 @@
-"""HTTP to a REST catalog, and what each way of failing means."""
+"""Sends HTTP requests to a REST catalog, and turns each kind of failure into the matching error."""
 
 import contextlib
 import json
@@ -33,7 +33,7 @@ class Rejected(ReconcileError):
         super().__init__(message)
         self.status = status
         self.absent = status == 404 and bool(_ABSENT.search(re.sub("[^a-z]", "", kind.lower())))
-        """The catalog itself, and no proxy before it, says that there is no such table, view or namespace."""
+        """True if the catalog itself, rather than a proxy, says that there is no such table, view or namespace."""
 
 
 def _failure(reply: requests.Response) -> ReconcileError:
@@ -51,7 +51,7 @@ def _failure(reply: requests.Response) -> ReconcileError:
 
 
 class RestSession:
-    """No credential in it changes with a request, so threads share it and a table's own token goes nowhere else."""
+    """Safe to share among threads. Credentials are set per request, so a table's token is sent for no other table."""
 
     def __init__(self, settings: Mapping[str, str]) -> None:
         self._uri = settings["uri"].rstrip("/")
@@ -71,10 +71,10 @@ class RestSession:
         self._auth = choose_auth(settings, self._post_form)
         self._sign = aws_signer(settings) if is_on(settings, "rest.sigv4-enabled") else None
         self.clock_ahead: float | None = None
-        """Seconds by which our clock is ahead of the server's. The least seen, since a cached reply has an old date."""
+        """Seconds that our clock is ahead of the server's. It is the minimum seen, as a cached reply's date is old."""
 
     def _transport_options(self, url: str) -> dict[str, Any]:
-        """Looked up once: reading the proxy variables costs as much as the rest of a request."""
+        """Read the proxy and TLS options. Callers keep the result, as this costs as much as the rest of a request."""
         options = self._http.merge_environment_settings(url, {}, False, self._verify, self._certificate)
         return {**options, "timeout": (self._retry_policy.connect_timeout, self._retry_policy.timeout)}
 
@@ -91,7 +91,7 @@ class RestSession:
         try:
             prepared = request.prepare()
             scheme, _, encoded = prepared.headers.get("Authorization", "").partition(" ")
-            if scheme == "Basic":  # a password, in a spelling that no setting shows
+            if scheme == "Basic":  # redact the base64 form of the password too
                 remember_secret(encoded)
             if is_catalog and self._sign:
                 self._sign(prepared)
@@ -104,7 +104,7 @@ class RestSession:
             raise Transient(f"{place} did not answer within {self._retry_policy.timeout:g} s") from error
         except requests.RequestException as error:
             cause = getattr(error.args[0], "reason", error) if error.args else error
-            unsent = isinstance(cause, ConnectTimeoutError)  # a refused connection and an unknown host too
+            unsent = isinstance(cause, ConnectTimeoutError)  # this covers a refused connection and an unknown host
             reason = one_line(re.sub(r"^\w+\(host=.*?\): |<urllib3.*?>: ", "", str(cause)))
             raise Transient(f"no answer from {place}: {reason}", maybe_done=not unsent) from error
         except OSError as error:  # a certificate file is missing
@@ -113,7 +113,7 @@ class RestSession:
     def request(
         self, method: str, path: str, query: Mapping[str, str] | None = None, body: Any = None, token: str | None = None
     ) -> Any:
-        """The reply's JSON, if it has any. `token` is the table's own, used for as long as the server accepts it."""
+        """Send a request and return the reply's JSON, if any. A table's own `token` is tried before the catalog's."""
         url = f"{self._uri}/v1/{path}" + (f"?{urlencode(query, quote_via=quote)}" if query else "")
         data = None if body is None else json.dumps(body).encode()
 

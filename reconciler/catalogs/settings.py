@@ -1,4 +1,4 @@
-"""A catalog's properties: those of reconcile.yaml, over those of .pyiceberg.yaml and PYICEBERG_* variables."""
+"""Reads a catalog's properties. Those in reconcile.yaml override .pyiceberg.yaml and PYICEBERG_* variables."""
 
 import os
 from collections.abc import Mapping
@@ -35,12 +35,12 @@ def _flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
 
 
 def catalog_settings(environment: Environment) -> dict[str, str]:
-    """Empty if the environment has no Iceberg catalog."""
+    """Return the catalog's merged properties, which are empty if the environment has no Iceberg catalog."""
     remember_secrets(os.environ)
     try:
         inherited = Config().get_catalog_config(environment.catalog_name) or {}
     except Exception as error:
-        # The parser's message quotes the file, whose secrets are not yet known as such.
+        # Leave out the parser's message: it quotes the file, whose secrets cannot be redacted yet.
         line = getattr(getattr(error, "problem_mark", None), "line", None)
         place = "" if line is None else f" at line {line + 1}"
         raise ReconcileError(
@@ -55,9 +55,9 @@ def catalog_settings(environment: Environment) -> dict[str, str]:
 
 
 def _refuse_unsupported(settings: Mapping[str, str]) -> None:
-    for key, way_out in _UNSUPPORTED.items():
+    for key, advice in _UNSUPPORTED.items():
         if settings.get(key) and not (key == "py-io-impl" and settings[key].startswith("pyiceberg.io.")):
-            raise ReconcileError(f"the catalog's `{key}` is not supported: {way_out}")
+            raise ReconcileError(f"the catalog's `{key}` is not supported: {advice}")
 
 
 def catalog_kind(name: str, settings: Mapping[str, str]) -> str:

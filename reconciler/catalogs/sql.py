@@ -45,9 +45,8 @@ class SqlClient(PointerClient):
         self.concurrency = self._database.concurrency if on_disk else _REMOTE_CONCURRENCY
         self._known: dict[str, set[str]] = {}
         self._creating = threading.Lock()
-        self._retry_policy.retry(
-            lambda: self._columns(_TABLES)
-        )  # an unreachable catalog is one error, not one per table
+        # Fail here once if the catalog is unreachable, not later for each table.
+        self._retry_policy.retry(lambda: self._columns(_TABLES))
 
     def _columns(self, table: str) -> set[str]:
         if not self._known.get(table):

@@ -47,7 +47,7 @@ class _File(InputFile, OutputFile):
 
 
 class TableIO(FileIO):
-    """Unlike PyIceberg's, it takes no endpoint or class name from a table's properties, which any writer can set."""
+    """Unlike PyIceberg's `FileIO`, this ignores endpoints and classes in table properties, which any writer can set."""
 
     def __init__(self, storage: Storage, *, vended: bool = False) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class TableIO(FileIO):
         return _File(location, self.storage)
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
-        raise PermissionError("files are deleted through storage.deletion.delete_files alone")
+        raise PermissionError("only storage.deletion.delete_files may delete files")
 
 
 def make_table(

@@ -9,7 +9,7 @@ from reconciler.storage.filesystem import Storage
 
 
 def find_unstored(storage: Storage, sizes: Mapping[str, int]) -> str | None:
-    """Say which file the store does not have with the given size, if any.
+    """Describe the first file that the store lacks or has at the wrong size. Return None if all are there.
 
     A gateway or a failing store can acknowledge an upload and keep nothing, or only a part of it.
     """

@@ -42,7 +42,7 @@ class NeighbourAnswers:
             for _ in range(_RETRIES):
                 try:
                     return self._ask(live, question)
-                except NeighbourGone:  # it may live on under another name
+                except NeighbourGone:  # it may have been renamed, so list the tables again
                     self.forget()
             return self._ask(live, question)
 

@@ -1,4 +1,4 @@
-"""The catalogs in which a table that shares files may be found."""
+"""Opens every catalog that may hold a table which shares files with ours."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from reconciler.core.project import Environment, Project
 from reconciler.core.secrets import one_line
 from reconciler.ownership.questions import Unreadable
 
-# Another environment is often out of reach by design, and must not hold this run up.
-_IMPATIENT = {"request-timeout": "10", "request-retries": "1"}
+# Another environment is often unreachable by design, and must not delay this run.
+_SHORT_TIMEOUTS = {"request-timeout": "10", "request-retries": "1"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Source:
     catalog: Catalog
     role: Literal["catalog", "metastore", "other environment"]
     where: str
-    """How messages name it. Empty for the environment's own catalog."""
+    """How messages name the catalog. Empty for the environment's own catalog."""
 
 
 def open_sources(project: Project, own: Catalog | None) -> tuple[list[Source], list[Unreadable]]:
@@ -40,7 +40,9 @@ def open_sources(project: Project, own: Catalog | None) -> tuple[list[Source], l
     for other in project.other_environments:
         where = f"environment {other.name}"
         try:
-            for environment in _catalogs_of(replace(other, catalog=_IMPATIENT | other.catalog), bool(other.catalog)):
+            for environment in _catalogs_of(
+                replace(other, catalog=_SHORT_TIMEOUTS | other.catalog), bool(other.catalog)
+            ):
                 add(Source(Catalog(environment), "other environment", where))
         except (ReconcileError, OSError) as error:
             unreachable.append(Unreadable(where, one_line(error)))
@@ -58,5 +60,5 @@ def _catalogs_of(environment: Environment, has_settings: bool) -> Iterator[Envir
 
 
 def _metastore_as_catalog(environment: Environment) -> Environment:
-    """A metastore holds Iceberg tables too, whichever catalog the environment manages its own in."""
+    """Treat the metastore as a catalog, since it can hold Iceberg tables even if ours are in another catalog."""
     return replace(environment, catalog=environment.catalog | {"type": "hive", "uri": environment.metastore or ""})

@@ -1,14 +1,17 @@
-"""An index of where every table lives and which files it reads, built in stages and only as far as it is asked.
+"""An index of every table's folders and the files that it reads, built in stages as questions need them.
 
 The first question loads every table's metadata. The first question about files reads the other tables' manifests, and
-keeps only the folders that they borrow from. The files themselves are kept only for tables that share a folder.
+keeps only the folders outside their own in which they have files. Single files are kept only for tables that share a
+folder with the table in question.
 """
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from itertools import takewhile
+from typing import Generic, TypeVar
 
 from reconciler.core.errors import ReconcileError
 from reconciler.core.names import TableName
@@ -16,7 +19,6 @@ from reconciler.core.secrets import one_line
 from reconciler.core.table import LiveTable
 from reconciler.iceberg.neighbours import NeighbourGone, Surveyed, survey
 from reconciler.neighbours.catalogs import Source
-from reconciler.neighbours.folder_map import FolderMap
 from reconciler.ownership.questions import Borrowing, FileUse, Neighbourhood, Unreadable
 from reconciler.remote.retries import will_pass
 from reconciler.runtime.threads import workers
@@ -27,12 +29,41 @@ T = TypeVar("T")
 _NAME_NODE = re.compile(r"^hdfs://[^/]*")
 
 
+class FolderMap(Generic[T]):
+    """Finds the values in, above or at a folder, among thousands. Folders must be normalized, with no final slash."""
+
+    def __init__(self) -> None:
+        self._values: defaultdict[str, list[T]] = defaultdict(list)
+        self._sorted: list[str] | None = None
+
+    def add(self, folders: Iterable[str], value: T) -> None:
+        for folder in folders:
+            self._values[folder].append(value)
+        self._sorted = None
+
+    def above(self, location: str) -> Iterator[T]:
+        """The values of the folders that hold `location`, at any depth."""
+        while location := location.rpartition("/")[0]:
+            yield from self._values.get(location, ())
+
+    def within(self, folder: str) -> Iterator[T]:
+        """The values of `folder` itself, and of the folders in it."""
+        keys = self._sorted = self._sorted or sorted(self._values)
+        following = (keys[position] for position in range(bisect_left(keys, folder + "/"), len(keys)))
+        for key in (folder, *takewhile(lambda each: each.startswith(folder + "/"), following)):
+            yield from self._values.get(key, ())
+
+    def overlapping(self, folder: str) -> Iterator[T]:
+        yield from self.above(folder)
+        yield from self.within(folder)
+
+
 class NeighbourIndex:
-    """Each question leaves out `live`, the table that it is about. Not safe to share among threads."""
+    """Each answer leaves out `live`, the table that the question is about. Not safe to share among threads."""
 
     def __init__(self, sources: Sequence[Source], unreachable: Iterable[Unreadable]) -> None:
-        self._spellings = PathNormalizer(Storage({}))
-        self._homes: FolderMap[Surveyed] = FolderMap()
+        self._normalizer = PathNormalizer(Storage({}))
+        self._own_folders: FolderMap[Surveyed] = FolderMap()
         self._borrowed: FolderMap[Surveyed] = FolderMap()
         self._roots: FolderMap[str] = FolderMap()
         self._warehouses: FolderMap[str] = FolderMap()
@@ -62,7 +93,7 @@ class NeighbourIndex:
             if source.role == "catalog":
                 self._warehouses.add([self._folder(root)], root)
         for table in found.tables:
-            self._homes.add(set(map(self._folder, table.neighbour.folders)), table)
+            self._own_folders.add(set(map(self._folder, table.neighbour.folders)), table)
             self._by_name[_folded(table.neighbour.name)].append(table)
             if table.problem:
                 self._unreadable.add(table)
@@ -70,14 +101,14 @@ class NeighbourIndex:
                 self._unscanned.add(table)
 
     def _key(self, location: str) -> str:
-        """One cluster's HDFS goes by several host names, or by none."""
-        return _NAME_NODE.sub("hdfs://", self._spellings.key(location))
+        """Normalize a location. The HDFS host is dropped, because one cluster can have several host names, or none."""
+        return _NAME_NODE.sub("hdfs://", self._normalizer.key(location))
 
     def _folder(self, folder: str) -> str:
         return self._key(folder.rstrip("/") + "/.").removesuffix("/.") if folder.strip("/") else "file://"
 
     def _entries_of(self, live: LiveTable | None) -> set[Surveyed]:
-        """The entries that are `live` itself: in its own catalog, with its format, its name and its uuid."""
+        """Find the entries that are `live` itself: those in its own catalog with its format, name and uuid."""
         if live is None:
             return set()
         named = [t for t in self._by_name[_folded(live.name)] if self._sources[t.catalog].role != "other environment"]
@@ -90,14 +121,14 @@ class NeighbourIndex:
             if self._sources[t.catalog].role == "catalog"
             and t.catalog.fold(t.neighbour.name) == t.catalog.fold(live.name)
         ]
-        behind = [t for t in same if self._sources[t.catalog].role == "metastore"]
-        return {*own, *(t for t in behind for each in own if each.catalog.kind != "sql" and t.is_alias_of(each))}
+        in_metastore = [t for t in same if self._sources[t.catalog].role == "metastore"]
+        return {*own, *(t for t in in_metastore for each in own if each.catalog.kind != "sql" and t.is_alias_of(each))}
 
-    def _find(self, lookup: Callable[[str], Iterable[T]], folders: Iterable[str], but: set[Surveyed]) -> list[T]:
-        return list(dict.fromkeys(x for folder in folders for x in lookup(self._folder(folder)) if x not in but))
+    def _find(self, lookup: Callable[[str], Iterable[T]], folders: Iterable[str], excluded: set[Surveyed]) -> list[T]:
+        return list(dict.fromkeys(x for folder in folders for x in lookup(self._folder(folder)) if x not in excluded))
 
     def neighbours(self, live: LiveTable | None, folders: tuple[str, ...]) -> Neighbourhood:
-        overlapping = self._find(self._homes.overlapping, folders, self._entries_of(live))
+        overlapping = self._find(self._own_folders.overlapping, folders, self._entries_of(live))
         roots = self._find(self._roots.within, folders, set())
         return Neighbourhood(tuple(each.neighbour for each in overlapping), tuple(roots))
 
@@ -113,7 +144,9 @@ class NeighbourIndex:
     def files_in_use(self, live: LiveTable | None, folders: tuple[str, ...]) -> FileUse:
         itself = self._entries_of(live)
         self._scan(itself)
-        near = self._find(self._homes.overlapping, folders, itself) + self._find(self._borrowed.within, folders, itself)
+        near = self._find(self._own_folders.overlapping, folders, itself) + self._find(
+            self._borrowed.within, folders, itself
+        )
         unread = {each for each in near if each.neighbour.identity} - self._with_files
         for table, files in self._read(unread, lambda each: set(map(self._key, each.files()))):
             self._with_files.add(table)
@@ -123,20 +156,20 @@ class NeighbourIndex:
 
         def user_of(location: str) -> str | None:
             key = self._key(location)
-            hive_tables = (each for each in self._homes.above(key) if each.neighbour.metadata_location is None)
+            hive_tables = (each for each in self._own_folders.above(key) if each.neighbour.metadata_location is None)
             users = (each for each in (*self._users.get(key, ()), *hive_tables) if each not in itself)
             return next((each.neighbour.label for each in users), None)
 
         return FileUse(user_of if near else lambda location: None, self._unchecked(live, itself, set(near)))
 
-    def _scan(self, but: set[Surveyed]) -> None:
-        pending = self._unscanned - but
+    def _scan(self, excluded: set[Surveyed]) -> None:
+        pending = self._unscanned - excluded
         for table, folders in self._read(pending, Surveyed.borrowed_folders):
             self._borrowed.add(set(map(self._folder, folders)), table)
         self._unscanned -= pending
 
     def _read(self, tables: set[Surveyed], read: Callable[[Surveyed], T]) -> list[tuple[Surveyed, T]]:
-        """A table that cannot be read is left out of the result, and noted."""
+        """Call `read` on each table. One that cannot be read is left out of the result, and marked as unreadable."""
 
         def attempt(table: Surveyed) -> tuple[Surveyed, T] | None:
             try:
@@ -152,10 +185,12 @@ class NeighbourIndex:
             return list(filter(None, pool.map(attempt, sorted(tables, key=lambda each: each.neighbour.label))))
 
     def _unchecked(self, live: LiveTable | None, itself: set[Surveyed], near: set[Surveyed]) -> tuple[Unreadable, ...]:
+        """Describe the tables and namespaces that could not be read, and whether each may share files with `live`."""
+
         def describe(table: Surveyed) -> Unreadable:
             role, neighbour = self._sources[table.catalog].role, table.neighbour
             is_copy = live is not None and neighbour.identity == live.identity
-            # A server that is busy tonight will answer tomorrow, so waiting for it costs little.
+            # After a temporary failure, assume that the table shares files: waiting for the next run costs little.
             is_suspect = table.shows_borrowing or will_pass(table.problem)
             return Unreadable(
                 neighbour.label,

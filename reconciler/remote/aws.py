@@ -20,7 +20,7 @@ from reconciler.remote.retries import RetryPolicy
 AWS_ERRORS = (BotoCoreError, ClientError)
 CONNECTIONS = 64
 
-_models = create_loader()  # shared, since a catalog may vend other keys for each table
+_models = create_loader()  # shared among sessions, since a catalog may vend different keys for each table
 _lock = threading.Lock()  # sessions are not thread-safe; their clients are
 
 
@@ -39,7 +39,7 @@ def error_code(error: Exception) -> str:
 
 
 class Aws:
-    """One identity at one service. `service` is also the prefix of its properties."""
+    """The credentials and region for one AWS service. `service` is also the prefix of its properties."""
 
     def __init__(self, service: str, settings: Mapping[str, str]) -> None:
         self._service, self._settings = service, settings
@@ -64,12 +64,12 @@ class Aws:
         session = botocore.session.Session(variables, profile=self.setting("profile-name"))
         session.register_component("data_loader", _models)
         key, secret = self.setting("access-key-id"), self.setting("secret-access-key")
-        if bool(key) != bool(secret):  # else we would act as whoever the machine is
+        if bool(key) != bool(secret):  # boto3 would fall back to the machine's own identity
             raise ReconcileError(f"{self._service} needs both an `access-key-id` and a `secret-access-key`, or neither")
         if key:
             session.set_credentials(key, secret, self.setting("session-token"))
         elif self.endpoint and not is_amazon(self.endpoint):
-            session.get_component("credential_provider").remove("iam-role")  # which asks EC2's metadata service
+            session.get_component("credential_provider").remove("iam-role")  # it would call EC2's metadata service
         return session
 
     def _find_credentials(self) -> Any:

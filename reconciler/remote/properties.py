@@ -1,4 +1,4 @@
-"""Reads a catalog's properties, so that a value which means nothing is an error and not the default."""
+"""Reads boolean and numeric catalog properties. An invalid value is an error, and never falls back to the default."""
 
 import math
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from reconciler.core.errors import ReconcileError
 
 # PyIceberg's spellings.
-_SWITCH = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "off", "0"), False
 )
 
@@ -14,9 +14,9 @@ _SWITCH = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromk
 def is_on(settings: Mapping[str, str], key: str, default: bool = False) -> bool:
     if not (value := settings.get(key, "").strip().lower()):
         return default
-    if value not in _SWITCH:
+    if value not in _BOOLEANS:
         raise ReconcileError(f"the catalog's `{key}` must be true or false, not {settings[key]!r}")
-    return _SWITCH[value]
+    return _BOOLEANS[value]
 
 
 def number(settings: Mapping[str, str], key: str, default: float, least: float) -> float:

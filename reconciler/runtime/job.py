@@ -1,4 +1,4 @@
-"""What a run hands to all long work: its stamp, progress bars, limits and Ctrl-C."""
+"""What a run passes to long-running work: its stamp, progress bars, limits and the Ctrl-C flag."""
 
 import threading
 import time
@@ -41,7 +41,7 @@ class Budget:
         return self.has_time() and (self.bytes_left is None or size <= self.bytes_left)
 
     def take(self, size: int) -> bool:
-        """Whether a rewrite of `size` bytes may start. If so, it is counted."""
+        """Reserve `size` bytes for a rewrite. Return False if the time is up or too few bytes are left."""
         with self._lock:
             if not self.fits(size):
                 return False
@@ -58,4 +58,4 @@ class Job:
     progress: Progress = no_progress
     budget: Budget = field(default_factory=Budget)
     cancelled: threading.Event = field(default_factory=threading.Event)
-    """Set on Ctrl-C. Long work checks it often, tidies up, and raises `ReconcileError`."""
+    """Set on Ctrl-C. Long work checks it often, cleans up, and raises `ReconcileError`."""

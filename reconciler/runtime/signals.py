@@ -1,4 +1,4 @@
-"""Makes SIGTERM stop a run as Ctrl-C does, and keeps both from cutting short what must be finished."""
+"""Makes SIGTERM stop a run as Ctrl-C does, and keeps both from interrupting work that must finish."""
 
 import signal
 import threading
@@ -11,7 +11,7 @@ _protected: set[int] = set()
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For a worker thread. The first signal makes the run wait for its workers, and here no later one ends the wait."""
+    """Protect a worker thread's block. After a first signal the run waits for it, and ignores further signals."""
     _protected.add(threading.get_ident())
     try:
         yield
@@ -20,7 +20,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 def handle_stop_signals() -> None:
-    """Call this once, from the main thread. A signal that the parent process has us ignore stays ignored."""
+    """Install the handlers, once, from the main thread. A signal that was inherited as ignored stays ignored."""
     stopping = False
 
     def stop(*_: object) -> None:

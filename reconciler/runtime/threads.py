@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def workers(count: int, name: str = "") -> Iterator[ThreadPoolExecutor]:
-    """A pool that starts nothing more once its block is left, so an error or Ctrl-C waits only for running work."""
+    """Yield a thread pool that cancels its queued work on exit, so an error or Ctrl-C waits only for running work."""
     pool = ThreadPoolExecutor(count, name)
     try:
         yield pool

@@ -4,14 +4,17 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reconciler.core.errors import ReconcileError
 from reconciler.core.sql import SUBSTITUTION, identifier
 
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
 _FILE, _ROW = "reconcile_file_number", "reconcile_row_number"
 _ROWS_PER_SPLIT = 1 << 33  # as in monotonically_increasing_id
-_GLOB = re.compile(r"[][{}*?\\]")  # Spark's option to turn patterns off reads each such file many times
+_GLOB = re.compile(r"[][{}*?\\]")  # escaped, because Spark's option to disable globs reads such files many times
 _JSON_OPTIONS = (
     "map('ignoreNullFields', 'false', 'timestampFormat', 'y-MM-dd HH:mm:ss.SSSSSSXXX', "
     "'timestampNTZFormat', 'y-MM-dd HH:mm:ss.SSSSSS')"
@@ -37,7 +40,7 @@ _SETTINGS = {
 
 @dataclass(frozen=True, slots=True)
 class Encoding:
-    """How Parquet is written. Spark takes these from the session alone."""
+    """How Parquet is written. Spark has only session settings for these, and no write options."""
 
     timestamps: str
     legacy: bool
@@ -50,13 +53,13 @@ class Digest:
 
 
 class Rewriter:
-    """Safe to share among threads, between calls of `use`."""
+    """Reads, writes and verifies one table's files. Threads can share it, as long as none calls `use` meanwhile."""
 
-    def __init__(self, spark: Any, stored_as: str, schema: dict[str, Any]) -> None:
+    def __init__(self, spark: "SparkSession", stored_as: str, schema: dict[str, Any]) -> None:
         from pyspark.sql.types import StructType
 
         self._spark, self._format, self._schema = spark, stored_as, StructType.fromJson(schema)
-        # A hash skips NULLs and refuses maps, so it is told of the first, and given nested values as text.
+        # xxhash64 skips NULLs and rejects maps, so we also hash `IS NULL`, and hash nested values as JSON.
         parts = [
             f"{name}, {name} IS NULL"
             if isinstance(field["type"], str) and field["type"] != "variant"
@@ -72,17 +75,20 @@ class Rewriter:
         self._spark.conf.set("spark.sql.parquet.outputTimestampType", encoding.timestamps)
         self._spark.conf.set("spark.sql.parquet.writeLegacyFormat", str(encoding.legacy).lower())
 
-    def read(self, files: Sequence[str]) -> Any:
+    def read(self, files: Sequence[str]) -> "DataFrame":
         reader = self._spark.read.format(self._format).schema(self._schema)
         return reader.load([_GLOB.sub(r"\\\g<0>", file) for file in files])
 
-    def _splits(self, rows: Any) -> dict[int, Digest]:
+    def _splits(self, rows: "DataFrame") -> dict[int, Digest]:
         hashed = rows.selectExpr("spark_partition_id() AS split", f"{self._hash} AS hash")
         totals = hashed.groupBy("split").agg({"*": "count", "hash": "sum"}).collect()
         return {row["split"]: Digest(row["count(1)"], int(row["sum(hash)"])) for row in totals}
 
-    def write(self, rows: Any, folder: str, files: int, options: Mapping[str, str]) -> Digest:
-        """Rows stay in the order that each file had, and so do its compression and its statistics' use."""
+    def write(self, rows: "DataFrame", folder: str, files: int, options: Mapping[str, str]) -> Digest:
+        """Write `rows` as `files` files, and return their digest.
+
+        Each input file's rows keep their order, so that they compress as well and their statistics stay as selective.
+        """
         splits = self._splits(rows)
         digest = _total(splits)
         if files == 1 or not digest.rows:

@@ -25,19 +25,19 @@ _logs: list[Path] = []
 
 
 def log_tail() -> None:
-    """The end of the JVM's own log, for --debug."""
+    """Log the end of the JVM's own log, if --debug is on."""
     for path in _logs if log.isEnabledFor(logging.DEBUG) else ():
         lines = [line for line in path.read_text(errors="replace").splitlines() if not line.lstrip().startswith("at ")]
         log.debug("Spark's log ends:\n%s", "\n".join(lines[-_LOGGED_LINES:]))
 
 
 def running_session(environment: Environment, *, needs_iceberg: bool) -> Any:
-    """A program that has started Spark before it calls us lends us its own."""
+    """Return a session, starting the JVM if needed. If the calling program has started Spark, its session is used."""
     import pyspark
     from pyspark.sql import SparkSession
 
     if pyspark.SparkContext._active_spark_context is None:
-        try:  # with Iceberg's jars if they are to be had, since a later step may need them
+        try:  # prefer to start with Iceberg's jars, since a later step may need them
             _start(start_settings(environment, pyspark.__version__))
         except ReconcileError:
             if needs_iceberg:
@@ -57,7 +57,7 @@ def _start(settings: dict[str, str]) -> None:
     folder = Path(tempfile.mkdtemp(prefix="reconcile-spark-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     settings = {"spark.sql.warehouse.dir": str(folder / "warehouse"), **settings}
-    # What `launch_gateway` gets stands on a command line, which every user of the machine can read.
+    # `launch_gateway` puts its settings on a command line, which every user can read, so secrets are set afterwards.
     later = {k: v for k, v in settings.items() if is_secret_key(k) or k.startswith("spark.sql.catalog.")}
     at_launch = [(key, value) for key, value in settings.items() if key not in later]
     _logs[:] = [folder / "spark.log"]
@@ -80,7 +80,7 @@ def _cause(output: str) -> str:
 
 
 def _stop(gateway: Any) -> None:
-    """The JVM exits when its input closes, as it also does when we are killed."""
+    """Close the JVM's input, which makes it exit. The same happens by itself if this process is killed."""
     if process := gateway.proc:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             process.stdin.close()

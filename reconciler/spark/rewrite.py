@@ -9,7 +9,7 @@ from reconciler.spark.session import OutOfTime, spark_session
 
 
 def require_same_table(environment: Environment, name: TableName, snapshot_id: int | None, job: Job) -> None:
-    """Spark may sign in as someone else, or know another catalog by our name. Its table would not be ours."""
+    """Raise unless Spark sees our snapshot. It may sign in as someone else, or have another catalog of this name."""
     snapshots = qualified((environment.catalog_name, *name, "snapshots"))
     with spark_session(environment, job.cancelled, fresh=False) as spark:
         found = spark.sql(f"SELECT 1 FROM {snapshots} WHERE snapshot_id = {snapshot_id or 0}").collect()
@@ -21,7 +21,7 @@ def require_same_table(environment: Environment, name: TableName, snapshot_id: i
 
 
 def rewrite_data_files(environment: Environment, statement: str, job: Job) -> bool:
-    """Whether every file that Spark picked was rewritten. What it committed before a failure or a limit stays."""
+    """Run the call, and return whether it rewrote every file it chose. Commits before a failure or timeout stay."""
     try:
         with spark_session(environment, job.cancelled, job.budget.seconds_left, fresh=False) as spark:
             (result,) = spark.sql(statement).collect()

@@ -21,7 +21,7 @@ _SECONDS_TO_CONNECT = 10
 _STOPPED = "stopped while Spark was at work; the next apply goes on from here"
 
 _one_at_a_time = threading.Lock()  # a job uses the whole cluster, and cancelling stops every job
-_kept: dict[str, tuple[Any, Callable[[], object]]] = {}
+_shared_sessions: dict[str, tuple[Any, Callable[[], object]]] = {}
 _until_exit = contextlib.ExitStack()
 atexit.register(_until_exit.close)
 
@@ -38,10 +38,10 @@ def spark_session(
     *,
     fresh: bool = True,
 ) -> Iterator[Any]:
-    """A session whose jobs end when `cancelled` is set or `seconds` have passed.
+    """Yield a session whose jobs are cancelled when `cancelled` is set or `seconds` have passed.
 
-    Work on Iceberg tables passes `fresh=False`: each session opens connections to the catalog, and never closes them.
-    Spark's errors within the block become one-line `ReconcileError`s.
+    Work on Iceberg tables passes `fresh=False` to reuse one session, because each session opens connections to the
+    catalog and never closes them. Spark's errors within the block become one-line `ReconcileError`s.
     """
     cancelled = cancelled or threading.Event()
     deadline = None if seconds is None else time.monotonic() + seconds
@@ -67,13 +67,13 @@ def spark_session(
 
 def _shared(environment: Environment) -> tuple[Any, Callable[[], object]]:
     key = repr((environment.spark and environment.spark.remote, session_settings(environment)))
-    if key not in _kept:
-        _kept[key] = _open(environment, _until_exit, iceberg=True)
-    return _kept[key]
+    if key not in _shared_sessions:
+        _shared_sessions[key] = _open(environment, _until_exit, iceberg=True)
+    return _shared_sessions[key]
 
 
 def _open(environment: Environment, stack: contextlib.ExitStack, *, iceberg: bool) -> tuple[Any, Callable[[], object]]:
-    """The session, and how to cancel its jobs."""
+    """Open a session, and return it with a function that cancels its jobs."""
     given = environment.spark
     remote = given and given.remote
     try:
@@ -98,13 +98,13 @@ def _open(environment: Environment, stack: contextlib.ExitStack, *, iceberg: boo
         try:
             spark.conf.set(key, value)
         except Exception as error:
-            if not re.search("CANNOT_MODIFY|Cannot modify", str(error)):  # such a setting counts when a JVM starts
+            if not re.search("CANNOT_MODIFY|Cannot modify", str(error)):  # such a setting applies at JVM start
                 raise
     return spark, cancel
 
 
 def _require_reachable(address: str) -> None:
-    """Spark's own clients try for minutes before they give up."""
+    """Fail fast if Spark is unreachable. Its own clients would try for minutes."""
     scheme, _, rest = address.partition("://")
     if scheme not in _DEFAULT_PORTS:
         return
@@ -129,7 +129,7 @@ def _retry_briefly(spark: Any) -> None:
 
 
 def _silence_error_log() -> None:
-    """Spark 4 prints each failed query to stderr, past our redaction."""
+    """Stop Spark 4 from printing each failed query to stderr, where our redaction of secrets does not apply."""
     with contextlib.suppress(ImportError):
         from pyspark.logger import PySparkLogger
 
@@ -149,7 +149,7 @@ def _watching(should_stop: Callable[[], bool], cancel: Callable[[], object]) -> 
     def watch() -> None:
         while not finished.wait(0.1):
             if should_stop():
-                _quietly(cancel)  # again and again, since one statement runs many jobs
+                _quietly(cancel)  # repeatedly, since one statement runs many jobs
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

@@ -1,4 +1,4 @@
-"""Spark's settings for an environment. The user's `conf` has the last word on each."""
+"""Builds Spark's settings for an environment. The user's `spark.conf` overrides each of them."""
 
 from collections.abc import Mapping
 from urllib.parse import urlencode
@@ -36,7 +36,7 @@ def _conf(environment: Environment) -> dict[str, str]:
 
 
 def start_settings(environment: Environment, spark_version: str, *, iceberg: bool = True) -> dict[str, str]:
-    """For a JVM of our own."""
+    """Return the settings for starting a JVM of our own."""
     catalog, conf = catalog_settings(environment), _conf(environment)
     settings = {
         "spark.app.name": "reconcile",
@@ -74,7 +74,7 @@ def _packages(kind: str, catalog: Mapping[str, str], spark_version: str) -> list
 
 
 def session_settings(environment: Environment) -> dict[str, str]:
-    """For each session, wherever its JVM runs. They hold the catalog's credentials."""
+    """Return the settings for each session, local or remote. They include the catalog's credentials."""
     settings = {SUBSTITUTION: "false"}
     if catalog := catalog_settings(environment):
         prefix = f"spark.sql.catalog.{environment.catalog_name}"
@@ -87,12 +87,26 @@ def session_settings(environment: Environment) -> dict[str, str]:
 
 
 def _java_catalog(kind: str, catalog: Mapping[str, str]) -> dict[str, str]:
+    """Translate PyIceberg's catalog properties to Java Iceberg's."""
     catalog = {key.replace("_", "-") if key.startswith("auth.") else key: value for key, value in catalog.items()}
     java = {"io-impl": "org.apache.iceberg.io.ResolvingFileIO", "cache-enabled": "false"}
     java |= {_IN_JAVA[key]: value for key, value in catalog.items() if key in _IN_JAVA}
     java |= {key: value for key, value in catalog.items() if not key.startswith(_NOT_PASSED)}
     java["type"] = "jdbc" if kind == "sql" else kind
-    # Java has one region for all its clients, and in another region Glue is another catalog.
+    java = _with_aws_settings(java, kind, catalog)
+    if catalog.get("auth.type") == "basic":
+        java["rest.auth.type"] = "basic"
+    if catalog.get("auth.type") == "oauth2":
+        java["credential"] = ":".join(catalog.get(f"auth.oauth2.client-{part}", "") for part in ("id", "secret"))
+    if kind == "sql":
+        java.setdefault("warehouse", "unused")  # Java requires one, though we create no table
+        java |= {"jdbc.init-catalog-tables": "false"} | _jdbc(catalog["uri"])
+    return java
+
+
+def _with_aws_settings(java: dict[str, str], kind: str, catalog: Mapping[str, str]) -> dict[str, str]:
+    java = dict(java)
+    # Java has one region for all its clients, and Glue's must win, because each region has its own catalog.
     names = ("glue.region", "client.region", "s3.region") if kind == "glue" else ("s3.region", "client.region")
     if regions := [catalog[name] for name in names if name in catalog]:
         java["client.region"] = regions[0]
@@ -105,13 +119,6 @@ def _java_catalog(kind: str, catalog: Mapping[str, str]) -> dict[str, str]:
         java = {f"rest.{key}": catalog[f"client.{key}"] for key in keys if f"client.{key}" in catalog} | java
     if "s3.endpoint" in catalog and not is_on(catalog, "s3.force-virtual-addressing"):
         java.setdefault("s3.path-style-access", "true")
-    if catalog.get("auth.type") == "basic":
-        java["rest.auth.type"] = "basic"
-    if catalog.get("auth.type") == "oauth2":
-        java["credential"] = ":".join(catalog.get(f"auth.oauth2.client-{part}", "") for part in ("id", "secret"))
-    if kind == "sql":
-        java.setdefault("warehouse", "unused")  # it insists on one, though we create no table
-        java |= {"jdbc.init-catalog-tables": "false"} | _jdbc(catalog["uri"])
     return java
 
 

@@ -1,4 +1,4 @@
-"""Many small reads at once, so that an object store's latency is paid once for all."""
+"""Makes many small requests in parallel, so that an object store's latency is not paid once per file."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ class MissingMetadata(ReconcileError):
 
 
 def read_in_order(read: Callable[[str], Result], files: Iterable[str]) -> Iterator[Result]:
-    """`read` of each file, in order. Local files are read in turn: threads would only fight over the interpreter."""
+    """Yield `read(file)` for each file, in order. Local files get no threads, which would only contend for the GIL."""
     waiting: deque[Future[Result]] = deque()
     with workers(_AHEAD) as pool:
         for location in files:
@@ -38,7 +38,7 @@ def read_in_order(read: Callable[[str], Result], files: Iterable[str]) -> Iterat
 
 
 def fetch(storage: Storage, files: Iterable[str], *, tolerant: bool = False) -> Iterator[tuple[str, bytes]]:
-    """Each file with its content, in order. If `tolerant`, those that are missing are left out."""
+    """Yield each location with its content, in order. A missing file raises, or is skipped if `tolerant`."""
 
     def read(location: str) -> tuple[str, bytes] | None:
         try:

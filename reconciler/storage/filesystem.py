@@ -1,4 +1,4 @@
-"""One way to reach files, whatever holds them."""
+"""One interface to files on local disks, S3, HDFS, GCS and Azure."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ Grants = Mapping[str, Mapping[str, str]]
 
 _RENEW_MARGIN = 300.0
 _RENEW_PAUSE = 30.0
-# Only PyIceberg's fsspec layer reads these. PyArrow would pass them over, and sign in as the machine.
+# Only PyIceberg's fsspec layer reads these. PyArrow would ignore them, and sign in as the machine.
 _UNSUPPORTED = {
     "abfs": ("adls.connection-string", "adls.credential", "adls.token", "adls.account-host", "adls.anon"),
     "gs": ("gcs.requester-pays", "gcs.session-kwargs"),
@@ -29,9 +29,9 @@ _UNSUPPORTED = {
 
 
 class Storage:
-    """Configured by PyIceberg's FileIO properties (`s3.endpoint` and the like). Safe to share among threads.
+    """Reads, writes and lists files, as configured by PyIceberg's FileIO properties, such as `s3.endpoint`.
 
-    Costs nothing until it is used. A failure to reach a file is an `OSError`.
+    It connects on first use, and is safe to share among threads. A failure to reach a file is an `OSError`.
     """
 
     def __init__(
@@ -40,9 +40,9 @@ class Storage:
         self._properties = properties
         self._renew = renew
         self._lock = threading.Lock()
-        self._accept(grants or {})
+        self._use_grants(grants or {})
 
-    def _accept(self, grants: Grants) -> None:
+    def _use_grants(self, grants: Grants) -> None:
         self._grants = grants
         self._stores: dict[tuple[str, str, str], Store] = {}
         ends = [end for grant in grants.values() for key, end in grant.items() if "token-expires-at" in key]
@@ -50,13 +50,13 @@ class Storage:
         self._renew_at = max(expiry - _RENEW_MARGIN, time.time() + _RENEW_PAUSE)
 
     def store(self, location: str) -> Store:
-        """For this package alone."""
+        """Return the store that holds `location`. Only this package may call it."""
         scheme, authority, _ = locations.split(location)
         if scheme == "file":
             return LOCAL
         with self._lock:
             if self._renew and time.time() > self._renew_at:
-                self._accept(self._renew() or self._grants)
+                self._use_grants(self._renew() or self._grants)
             prefix = max((prefix for prefix in self._grants if _covers(prefix, location)), key=len, default="")
             key = (locations.store_kind(scheme), authority, prefix)
             if key not in self._stores:
@@ -70,7 +70,7 @@ class Storage:
         return store.filesystem(), store.path(location)
 
     def read(self, location: str) -> bytes:
-        """Raises `FileNotFoundError` only if the file is not there."""
+        """Return the file's content. `FileNotFoundError` is raised only if the file does not exist."""
         return self.store(location).read(location)
 
     def size(self, location: str) -> int | None:
@@ -78,7 +78,7 @@ class Storage:
         return self.store(location).size(location)
 
     def create(self, location: str) -> Any:
-        """A PyArrow output stream for a new file. Once closed, it is durable after the next `sync`."""
+        """Open a PyArrow output stream for a new file. Once closed, the file is durable after the next `sync`."""
         return self.store(location).create(location)
 
     def sync(self) -> None:
@@ -93,7 +93,7 @@ class Storage:
         self.store(location).write_if_absent(location, content)
 
     def copy(self, source: str, target: str) -> None:
-        """Within one kind of store. The copy appears whole."""
+        """Copy a file within one kind of store. Readers never see a partial copy."""
         self.store(target).copy(source, target)
 
     def is_protected(self, folder: str) -> bool:
@@ -101,17 +101,17 @@ class Storage:
 
         A file that is made beside such a folder would be less protected, and would stay so if it were renamed into it.
         """
-        return self.store(folder).is_protected(_trimmed(folder))
+        return self.store(folder).is_protected(_without_final_slash(folder))
 
     def can_rename(self, location: str) -> bool:
         """Whether the store renames a file in one step and keeps its time, as object stores do not."""
         return self.store(location).can_rename(location)
 
     def transfer(self, pairs: Sequence[tuple[str, str]]) -> None:
-        """Give each source file its target name: by a rename where the store has one, else by a copy.
+        """Move each source file to its target by a rename, or copy it if the store cannot rename.
 
         All sources are in one folder, and so are all targets. Within a store, the target folder is never created. A
-        file whose source or target folder is missing is passed over, so list the targets to see what has arrived.
+        file whose source or target folder is missing is skipped, so list the targets to see what has arrived.
         """
         if not pairs:
             return
@@ -130,22 +130,22 @@ class Storage:
         self.sync()
 
     def list_files(self, folder: str) -> Iterator[StoredFile]:
-        """Every file at any depth. A missing folder is an empty one. Links to folders are not followed."""
-        return self.store(folder).list_files(_trimmed(folder))
+        """List the files at every depth. A missing folder counts as empty. Links to folders are not followed."""
+        return self.store(folder).list_files(_without_final_slash(folder))
 
     def find_files(self, folder: str, wanted: Callable[[str], object]) -> Iterator[StoredFile]:
-        """As `list_files`. `wanted` sees each location first, which spares a local disk a `stat` of all the others."""
-        return self.store(folder).find_files(_trimmed(folder), wanted)
+        """List the files whose location `wanted` accepts. On a local disk, this saves a `stat` of all the others."""
+        return self.store(folder).find_files(_without_final_slash(folder), wanted)
 
     def list_folder(self, folder: str) -> tuple[list[StoredFile], list[str]]:
         """The files and the folders directly in `folder`."""
-        return self.store(folder).list_folder(_trimmed(folder))
+        return self.store(folder).list_folder(_without_final_slash(folder))
 
     def holds_files(self, folder: str) -> bool:
-        return self.store(folder).holds_files(_trimmed(folder))
+        return self.store(folder).holds_files(_without_final_slash(folder))
 
     def is_open_to_us(self, folder: str) -> bool:
-        """False if we have no credentials for `folder`, or the store refuses them."""
+        """Whether we can list `folder`. False if we have no credentials for it, or the store refuses them."""
         try:
             self.holds_files(folder)
         except MissingExtra:
@@ -155,24 +155,24 @@ class Storage:
         return True
 
     def resolve(self, location: str) -> str:
-        """The canonical spelling, with a local path made absolute and its links followed."""
+        """Return the canonical form of `location`. A local path is made absolute, and its links are followed."""
         is_local = locations.split(location)[0] == "file"
         return locations.canonical(os.path.realpath(LOCAL.path(location)) if is_local else location)
 
 
 def _overlay(own: Mapping[str, str], granted: Mapping[str, str]) -> dict[str, str]:
-    """Vended keys are a whole identity: our own token, role or profile would not go with them."""
+    """Merge vended settings over ours. With vended keys, our own token, role and profile are left out."""
     replaced = ("session-token", "role-arn", "profile-name") if "s3.access-key-id" in granted else ()
     return {key: value for key, value in own.items() if not key.endswith(replaced)} | dict(granted)
 
 
-def _trimmed(folder: str) -> str:
+def _without_final_slash(folder: str) -> str:
     path = locations.split(folder)[2]
     return folder.removesuffix(path) + path.rstrip("/")
 
 
 def _covers(prefix: str, location: str) -> bool:
-    """A prefix may be as short as `s3`, and a folder is listed without its final slash."""
+    """Whether a grant applies to `location`. Its prefix may be as short as `s3`, and a folder has no final slash."""
     return (location + "/").startswith(prefix) or ("://" in prefix and locations.contains(prefix, location))
 
 
@@ -183,7 +183,7 @@ def _open_store(scheme: str, authority: str, properties: dict[str, str]) -> Stor
 
         return WebHdfsStore(scheme, authority, properties)
     if kind == "s3":
-        # Asked for at the first touch, which is in the plan, and not when the first file is to be deleted.
+        # Require boto3 at the first access, so that the plan fails and not the first deletion.
         try:
             from reconciler.storage.s3 import S3Store
         except ImportError as error:

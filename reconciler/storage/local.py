@@ -6,12 +6,11 @@ import os
 import shutil
 import stat
 import threading
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from reconciler.core import locations
-from reconciler.storage.store import Store, StoredFile, walk
+from reconciler.storage.store import Store, StoredFile, draft_name, walk
 
 
 def _flush(path: str) -> None:
@@ -71,7 +70,7 @@ class LocalStore(Store):
             return None
         return status.st_size if stat.S_ISREG(status.st_mode) else None
 
-    def _make_room(self, location: str) -> str:
+    def _make_parents(self, location: str) -> str:
         path = os.path.abspath(self.path(location))
         self._make_folder(os.path.dirname(path))
         return path
@@ -86,12 +85,12 @@ class LocalStore(Store):
     def create(self, location: str) -> Any:
         import pyarrow
 
-        path = self._make_room(location)
+        path = self._make_parents(location)
         stream = self._unflushed[path] = pyarrow.OSFile(path, "wb")
         return stream
 
     def sync(self) -> None:
-        with self._flushing:  # whoever comes second must wait for the files that the first has taken on
+        with self._flushing:  # a second caller must wait for the files that the first is still flushing
             closed = [path for path, stream in self._unflushed.copy().items() if stream.closed]
             for path in [*closed, *{os.path.dirname(path) for path in closed}]:
                 _flush(path)
@@ -112,9 +111,9 @@ class LocalStore(Store):
 
     @contextlib.contextmanager
     def _draft(self, location: str, publish: Callable[[str, str], None] = os.replace) -> Iterator[str]:
-        """A hidden file that becomes `location`, whole and durable, or else is removed."""
-        path = self._make_room(location)
-        draft = os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.tmp")
+        """Yield a hidden temporary path. On success, flush it and publish it as `location`; on failure, remove it."""
+        path = self._make_parents(location)
+        draft = os.path.join(os.path.dirname(path), draft_name())
         try:
             yield draft
             _flush(draft)
@@ -162,7 +161,7 @@ class LocalStore(Store):
         return walk(folder, lambda each: self.list_folder(each, wanted))
 
     def list_folder(self, folder: str, wanted: Callable[[str], object] = bool) -> tuple[list[StoredFile], list[str]]:
-        """A link to a folder is neither: what lies behind it is not this folder's, and deleting it would hide that."""
+        """Links to folders are left out: their contents belong elsewhere, and deleting a link would hide them."""
         files, folders = [], []
         for entry in self._entries(folder):
             location = f"{folder}/{entry.name}"

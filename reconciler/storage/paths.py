@@ -7,9 +7,9 @@ from reconciler.storage.filesystem import Storage
 
 
 class PathNormalizer:
-    """Gives all the spellings of a file one key: `file:/p` and `/p`, `s3a://` and `s3://`, a folder and its link."""
+    """Gives every form of a file's location one key: `file:/p` and `/p`, `s3a://` and `s3://`, or a path via a link."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: "Storage") -> None:
         self._storage = storage
         self._folder = cache(lambda folder: storage.resolve(folder + "/"))
 
@@ -18,7 +18,7 @@ class PathNormalizer:
         return f"{self._folder(folder if slash else '.')}/{name}"
 
     def path(self, location: str) -> str:
-        """The key with no scheme or host, of which one store may have several that nothing here can match."""
+        """Return the key without its scheme and host, since one store can have aliases that we cannot recognize."""
         return self.key(location).split("/", 3)[3]
 
     def prefixes(self, folders: Iterable[str]) -> tuple[str, ...]:

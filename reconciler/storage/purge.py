@@ -1,4 +1,4 @@
-"""The end of a drop: emptying a table's folders once its entry is gone."""
+"""Deletes a dropped table's files, once its catalog entry is gone."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,10 @@ from reconciler.storage.deletion import Ownership, delete_files, remove_empty_fo
 from reconciler.storage.filesystem import Storage
 
 
-def purge(storage: Storage, name: TableName, rounds: Sequence[list[str]], size: int, owner: Ownership, job: Job) -> str:
-    """Delete each round of files once the one before is gone, then the emptied folders. Returns what to report."""
+def purge(
+    storage: Storage, name: TableName, rounds: Sequence[list[str]], size: int, owner: "Ownership", job: Job
+) -> str:
+    """Delete the files one round after another, then the empty folders. Return the message to report."""
     total = sum(map(len, rounds))
     with job.progress(f"{show_table(name)}: deleting", total, "files") as advance:
         for files in rounds:

@@ -22,14 +22,14 @@ from reconciler.remote.properties import is_on
 from reconciler.remote.retries import RetryPolicy, Transient
 from reconciler.storage.store import CHANGED, Store, StoredFile
 
-_MOST_KEYS = 1000
-"""In one listing page, and in one DeleteObjects request."""
-_PASSING = frozenset({"InternalError", "SlowDown", "ServiceUnavailable", "RequestTimeout", "OperationAborted"})
+_MAX_KEYS = 1000
+"""S3's limit for one listing page, and for one DeleteObjects request."""
+_RETRYABLE = frozenset({"InternalError", "SlowDown", "ServiceUnavailable", "RequestTimeout", "OperationAborted"})
 _NO_CONDITIONS = frozenset({"NotImplemented", "MalformedXML", "InvalidArgument", "InvalidRequest"})
 """How S3-compatible stores refuse a conditional write or delete that they do not support."""
 _FAILURES = (*AWS_ERRORS, ResponseParserError)
-_IN_PARTS = TransferConfig(preferred_transfer_client="classic")  # since a plain copy or upload ends at 5 GB
-_JAVAS_ENCRYPTION = {"none": None, "s3": "AES256", "kms": "aws:kms", "dsse-kms": "aws:kms:dsse"}
+_MULTIPART = TransferConfig(preferred_transfer_client="classic")  # a plain copy or upload is limited to 5 GB
+_JAVA_ENCRYPTION = {"none": None, "s3": "AES256", "kms": "aws:kms", "dsse-kms": "aws:kms:dsse"}
 
 
 def _key(location: str) -> str:
@@ -49,17 +49,17 @@ def _add_md5(request: Any, **_: Any) -> None:
 
 
 def _encryption(settings: Mapping[str, str]) -> dict[str, str]:
-    """The arguments of a write, from PyIceberg's properties or from Java's, which a REST catalog may send."""
+    """Return a write's encryption arguments, from PyIceberg's properties or Java's, which a REST catalog may send."""
     java = settings.get("s3.sse.type", "none").lower()
-    if java not in _JAVAS_ENCRYPTION:
-        raise ReconcileError(f"`s3.sse.type: {java}` is not supported: use one of {', '.join(_JAVAS_ENCRYPTION)}")
+    if java not in _JAVA_ENCRYPTION:
+        raise ReconcileError(f"`s3.sse.type: {java}` is not supported: use one of {', '.join(_JAVA_ENCRYPTION)}")
     key = settings.get("s3.sse-kms-key-id") or (settings.get("s3.sse.key") if "kms" in java else None)
-    method = settings.get("s3.server-side-encryption") or _JAVAS_ENCRYPTION[java] or (key and "aws:kms")
+    method = settings.get("s3.server-side-encryption") or _JAVA_ENCRYPTION[java] or (key and "aws:kms")
     return {name: value for name, value in {"ServerSideEncryption": method, "SSEKMSKeyId": key}.items() if value}
 
 
 class _Upload(io.BufferedWriter):
-    """Gathers a file on local disk, and sends it when it is closed."""
+    """Buffers a file on local disk, and uploads it when it is closed."""
 
     def __init__(self, send: Callable[[str], None]) -> None:
         self._scratch = tempfile.NamedTemporaryFile(prefix="reconcile-")  # noqa: SIM115
@@ -74,15 +74,15 @@ class _Upload(io.BufferedWriter):
 
 
 @contextlib.contextmanager
-def _failing_as_files_do(location: str) -> Iterator[None]:
+def _raising_os_errors(location: str) -> Iterator[None]:
     try:
         yield
     except _FAILURES as error:
         if error_code(error) == "NoSuchKey":
             raise FileNotFoundError(errno.ENOENT, "No such file", location) from error
-        shut_out = http_status(error) in (401, 403) or error_code(error) == "NoSuchBucket"
+        is_denied = http_status(error) in (401, 403) or error_code(error) == "NoSuchBucket"
         is_busy = http_status(error) in (429, 500, 502, 503, 504) or not error_code(error)
-        raise (PermissionError if shut_out else ConnectionError if is_busy else OSError)(
+        raise (PermissionError if is_denied else ConnectionError if is_busy else OSError)(
             f"{location}: {one_line(error)}"
         ) from error
     except Transient as error:
@@ -109,8 +109,8 @@ class S3Store(Store):
         self._client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
 
     @cached_property
-    def _place(self) -> dict[str, str]:
-        """PyArrow's arguments for where the bucket is. Unlike boto3, it follows no redirect to another region."""
+    def _endpoint_options(self) -> dict[str, str]:
+        """PyArrow's endpoint and region arguments. Unlike boto3, PyArrow follows no redirect to another region."""
         endpoint = self._client.meta.endpoint_url
         region = self._aws.region or "us-east-1"
         if self._aws.endpoint or not is_amazon(endpoint):
@@ -124,15 +124,15 @@ class S3Store(Store):
     def filesystem(self) -> Any:
         from pyarrow import fs
 
-        with _failing_as_files_do(f"s3://{self._bucket}"):
+        with _raising_os_errors(f"s3://{self._bucket}"):
             keys = self._aws.keys()
         if self._filesystem is None or keys != self._keys:
             identity = keys and {"access_key": keys.access_key, "secret_key": keys.secret_key}
             self._filesystem = fs.S3FileSystem(
                 **(identity | {"session_token": keys.token} if keys else {"anonymous": True}),
-                **self._place,
+                **self._endpoint_options,
                 connect_timeout=self._retry_policy.connect_timeout,
-                request_timeout=max(self._retry_policy.timeout, 1.0),  # it counts whole seconds, and 0 is for ever
+                request_timeout=max(self._retry_policy.timeout, 1.0),  # it counts whole seconds, and 0 means none
                 retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=self._retry_policy.retries + 1),
                 force_virtual_addressing=self._virtual,
                 proxy_options=self._proxy,
@@ -147,14 +147,14 @@ class S3Store(Store):
             body = self._client.get_object(Bucket=self._bucket, Key=_key(location))["Body"]
             try:
                 return bytes(body.read())
-            except AWS_ERRORS as error:  # boto3's retries end with the headers
+            except AWS_ERRORS as error:  # boto3 does not retry once the headers have arrived
                 raise Transient(one_line(error)) from error
 
-        with _failing_as_files_do(location):
+        with _raising_os_errors(location):
             return self._retry_policy.retry(download)
 
     def size(self, location: str) -> int | None:
-        with _failing_as_files_do(location):
+        with _raising_os_errors(location):
             try:
                 return int(self._client.head_object(Bucket=self._bucket, Key=_key(location))["ContentLength"])
             except AWS_ERRORS as error:
@@ -169,18 +169,18 @@ class S3Store(Store):
         from pyarrow import PythonFile  # its own S3 streams cannot ask for encryption
 
         def send(path: str) -> None:
-            with _failing_as_files_do(location), create_transfer_manager(self._client, _IN_PARTS) as transfers:
+            with _raising_os_errors(location), create_transfer_manager(self._client, _MULTIPART) as transfers:
                 transfers.upload(path, self._bucket, _key(location), dict(self._encryption)).result()
 
         return PythonFile(_Upload(send), mode="w")
 
     def write(self, location: str, content: bytes) -> None:
-        with _failing_as_files_do(location):
+        with _raising_os_errors(location):
             self._client.put_object(Bucket=self._bucket, Key=_key(location), Body=content, **self._encryption)
 
     def write_if_absent(self, location: str, content: bytes) -> None:
         request = {"Bucket": self._bucket, "Key": _key(location), "Body": content, **self._encryption}
-        with _failing_as_files_do(location):
+        with _raising_os_errors(location):
             try:
                 self._client.put_object(**request, IfNoneMatch="*")
             except AWS_ERRORS as error:
@@ -191,14 +191,14 @@ class S3Store(Store):
 
     def copy(self, source: str, target: str) -> None:
         origin = {"Bucket": locations.split(source)[1], "Key": _key(source)}
-        with _failing_as_files_do(source), create_transfer_manager(self._client, _IN_PARTS) as transfers:
+        with _raising_os_errors(source), create_transfer_manager(self._client, _MULTIPART) as transfers:
             transfers.copy(origin, self._bucket, _key(target), dict(self._encryption)).result()
 
     def _pages(self, folder: str, **options: Any) -> Iterator[Any]:
         pages = self._client.get_paginator("list_objects_v2")
-        with _failing_as_files_do(folder):
+        with _raising_os_errors(folder):
             for page in pages.paginate(Bucket=self._bucket, Prefix=_key(folder + "/"), **options):
-                # boto3 takes a gateway's page for an empty folder, and a listing that has no sequel for a whole one.
+                # boto3 reads a gateway's HTML as an empty folder, and a truncated page with no token as the last one.
                 if page.get("IsTruncated", True) and not page.get("NextContinuationToken"):
                     raise OSError(f"{folder}: the store's answer is not a whole listing (ListObjectsV2)")
                 yield page
@@ -241,14 +241,14 @@ class S3Store(Store):
 
     def _delete_keys(self, keys: list[str], etags: Mapping[str, str]) -> dict[str, str]:
         failed: dict[str, str] = {}
-        for start in range(0, len(keys), _MOST_KEYS):
-            batch = keys[start : start + _MOST_KEYS]
+        for start in range(0, len(keys), _MAX_KEYS):
+            batch = keys[start : start + _MAX_KEYS]
             for attempt in range(self._retry_policy.retries + 1):
                 if attempt:
                     self._retry_policy.pause(attempt - 1)
                 errors = self._request_deletion(batch, etags)
                 final = attempt == self._retry_policy.retries
-                batch = [error["Key"] for error in errors if error.get("Code") in _PASSING and not final]
+                batch = [error["Key"] for error in errors if error.get("Code") in _RETRYABLE and not final]
                 failed |= {
                     e["Key"]: e.get("Message") or e.get("Code", "failed") for e in errors if e["Key"] not in batch
                 }
@@ -272,7 +272,7 @@ class S3Store(Store):
         ]
 
     def remove_empty_folders(self, folder: str) -> None:
-        """Only markers go, and only those with no file under them."""
+        """Delete the folder markers that have no file under them."""
         markers, used = [], set()
         for page in self._pages(folder):
             for item in page.get("Contents", ()):

@@ -1,4 +1,4 @@
-"""What each kind of store does, and how any PyArrow filesystem does it."""
+"""The interface of a store, with a default implementation for any PyArrow filesystem."""
 
 import contextlib
 import uuid
@@ -11,7 +11,7 @@ from reconciler.core.secrets import one_line
 from reconciler.runtime.threads import workers
 
 DRAFT_NAME = r"\.[0-9a-f]{32}\.tmp"
-"""The pattern of the name under which a local file is written before it gets its own. A kill can leave one behind."""
+"""Matches the temporary names that `draft_name` gives. A killed process can leave such a file behind."""
 
 CHANGED = "another writer has replaced it"
 """Why `delete_unchanged` left a file alone."""
@@ -22,11 +22,16 @@ _THREADS = 16
 @dataclass(frozen=True, slots=True)
 class StoredFile:
     location: str
-    """The listed folder as it was spelled, then the rest of the path."""
+    """It starts with the listed folder, exactly as the caller spelled that."""
     size: int
     modified_ms: int
     etag: str | None = None
-    """Only S3 has one. Its times are whole seconds, so they may not tell a file from its replacement."""
+    """Only S3 gives one. S3's times are whole seconds, so they may not tell a file from its replacement."""
+
+
+def draft_name() -> str:
+    """Return a hidden name under which to write a file before it is renamed into place."""
+    return f".{uuid.uuid4().hex}.tmp"
 
 
 def walk(folder: str, list_folder: Callable[[str], tuple[list[StoredFile], list[str]]]) -> Iterator[StoredFile]:
@@ -38,9 +43,9 @@ def walk(folder: str, list_folder: Callable[[str], tuple[list[StoredFile], list[
 
 
 class Store:
-    """Takes whole locations; a folder's has no final slash. Fails with `OSError`.
+    """One bucket or filesystem. Methods take full locations, with no final slash on a folder, and raise `OSError`.
 
-    This class serves GCS, Azure and HDFS. Subclasses replace what their store can do better.
+    This class serves GCS, Azure and HDFS. Subclasses override what their store can do better.
     """
 
     def __init__(self, filesystem: Any = None) -> None:
@@ -77,7 +82,7 @@ class Store:
         if not self.can_rename(location):
             self.write(location, content)
             return
-        draft = f"{location.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+        draft = f"{location.rpartition('/')[0]}/{draft_name()}"
         self.write(draft, content)
         try:
             self._rename(draft, location)
@@ -132,12 +137,12 @@ class Store:
         return any(self.list_files(folder))
 
     def delete(self, files: Sequence[str]) -> dict[str, str]:
-        """For `deletion.delete_files` alone. Returns why each file that is still there could not be deleted."""
+        """Delete files, and return the reason for each that failed. Only `deletion.delete_files` may call this."""
         with workers(_THREADS) as pool:
             return {file: why for file, why in zip(files, pool.map(self._try_delete, files), strict=True) if why}
 
     def delete_unchanged(self, files: Sequence[str], etags: Mapping[str, str]) -> dict[str, str]:
-        """As `delete`, but a store that can check a file's ETag leaves one whose ETag differs, as `CHANGED`."""
+        """Like `delete`, but a store that can check ETags keeps a file whose ETag differs, and reports `CHANGED`."""
         return self.delete(files)
 
     def _try_delete(self, location: str) -> str | None:
@@ -152,4 +157,4 @@ class Store:
         self.filesystem().delete_file(self.path(location))
 
     def remove_empty_folders(self, folder: str) -> None:
-        """Leaves them: PyArrow removes a folder only with its contents, which may have arrived since we looked."""
+        """Do nothing, because PyArrow would also remove any file that arrived in the folder after we listed it."""

@@ -2,8 +2,7 @@
 
 import getpass
 import os
-import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -13,14 +12,14 @@ from reconciler.core import locations
 from reconciler.core.errors import ReconcileError
 from reconciler.core.secrets import one_line
 from reconciler.remote.retries import RetryPolicy
-from reconciler.storage.store import Store, StoredFile
+from reconciler.storage.store import Store, StoredFile, draft_name
 
 _CHUNK = 1 << 20
 _ERRORS = {"FileNotFoundException": FileNotFoundError, "AccessControlException": PermissionError}
 
 
 class WebHdfsStore(Store):
-    """fsspec's client serves PyArrow alone: it takes a rename or a deletion that HDFS refused for a success."""
+    """Uses fsspec's client only for PyArrow's streams, because it reports a refused rename or deletion as a success."""
 
     def __init__(self, scheme: str, authority: str, properties: Mapping[str, str]) -> None:
         super().__init__()
@@ -77,9 +76,9 @@ class WebHdfsStore(Store):
         with self._call("GET", "OPEN", source) as reply:
             self._upload(target, reply.iter_content(_CHUNK))
 
-    def _upload(self, location: str, content: Any, option: str = "OVERWRITE") -> None:
+    def _upload(self, location: str, content: bytes | Iterator[bytes], option: str = "OVERWRITE") -> None:
         """HDFS shows a file from its first byte on, so it is written under a hidden name."""
-        draft = f"{location.rpartition('/')[0]}/.{uuid.uuid4().hex}.tmp"
+        draft = f"{location.rpartition('/')[0]}/{draft_name()}"
         data_node = self._call("PUT", "CREATE", draft).headers["Location"]
         _checked(self._session.put(data_node, content), location)
         self._rename(draft, location, option)

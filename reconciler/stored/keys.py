@@ -13,7 +13,7 @@ T = TypeVar("T")
 def stored_keys(keys: str = "", /, **renamed: str) -> Callable[[type[T]], type[T]]:
     """Declare the stored key of each field that a dataclass does not inherit. It goes above `@dataclass`.
 
-    `keys` lists, with spaces between them, those that are also their field's name. The others are given as
+    `keys` is a space-separated list of the keys that equal their field's name. The others are given as
     `key="field"`. For example, renaming the field `files` turns `@stored_keys("files size")` into
     `@stored_keys("size", files="file_count")`. Keys are written in the order of the fields.
     """

@@ -33,7 +33,7 @@ class StoredTablePlan(TypedDict):
     basis: dict[str, str]
     declared: NotRequired[dict[str, Any]]
     drop: NotRequired[dict[str, Any]]
-    """A table has either this or `declared`."""
+    """A table has either `drop` or `declared`."""
 
 
 class StoredPlan(TypedDict):

@@ -1,4 +1,4 @@
-"""A format's connection to an environment. Every method may be called from several threads at once."""
+"""The interface through which a run reads and changes the tables of one format. Every method must be thread-safe."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Protocol
@@ -21,44 +21,47 @@ if TYPE_CHECKING:
 class Backend(Protocol):
     @property
     def catalog(self) -> "Catalog | None":
-        """The backend's catalog client, if it has one that the survey of neighbours can share."""
+        """The backend's catalog client, if it has one that the index of neighbouring tables can share."""
 
     @property
     def address(self) -> str:
-        """Where the catalog is, with no secret. A saved plan applies only at the same address."""
+        """The catalog's address, without credentials. A saved plan can be applied only at the same address."""
 
     @property
     def concurrency(self) -> int:
-        """How many threads pay off when observing tables."""
+        """How many threads are worth using to load tables."""
 
     def list_tables(self) -> list[TableName]:
-        """The tables of this format."""
+        """Return the names of the catalog's tables of this format."""
 
     def unfinished(self) -> list[TableName]:
-        """The tables on which a compaction has begun a switch that someone has to finish."""
+        """Return the tables on which a compaction has begun to replace files and has not finished."""
 
     def observe(self, name: TableName) -> LiveTable | OtherObject | None:
-        """None only if the catalog says that nothing has this name. A failure to load raises."""
+        """Load what has this name. Return None if the catalog says that nothing does; raise if it cannot be loaded."""
 
     def answer(self, name: TableName, live: LiveTable | None, question: Question[Answer]) -> Answer:
-        """Reads, and never writes. A `NeighbourQuestion` never comes here: the run's index of tables answers it."""
+        """Answer a rule's question, without writing. The session answers a `NeighbourQuestion` itself."""
 
     def history(self, live: LiveTable) -> list[Entry]:
-        """Newest first."""
+        """Return the table's past applies, newest first."""
 
     def change_definition(self, live: LiveTable | None, change: Change, job: Job) -> None:
-        """Create or rename the table, and commit the rest at once. `Conflict` if it is no longer as `live` shows."""
+        """Create or rename the table if needed, and make the other changes in one commit.
+
+        Raise `Conflict` if the table is no longer as `live` shows it.
+        """
 
     def rehearse(self, live: LiveTable | None, change: Change, rows: int) -> Iterator[str]:
-        """Try `change` on a copy, and yield each check as it passes. `NotRehearsable` if there can be no copy."""
+        """Try `change` on a copy, and yield each check as it passes. Raise `NotRehearsable` if it cannot be copied."""
 
     def drop(self, name: TableName, live: LiveTable | None, step: DropTable, job: Job) -> Done:
         """Drop `live`, or finish the unfinished drop under `name`."""
 
     def maintain(self, step: MaintenanceStep, rule_context: RuleContext, job: Job) -> Done:
-        """Run a step that its rule has just confirmed in `rule_context`, whose facts hold all that the rule asked.
+        """Run a step that its rule has just confirmed. `rule_context.facts` holds every answer that the rule used.
 
-        On `Conflict` the loop observes the table again, reruns the rule, and calls this again.
+        After a `Conflict`, the caller reloads the table, reruns the rule, and calls this again.
         """
 
     def close(self) -> None: ...

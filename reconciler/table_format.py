@@ -40,7 +40,7 @@ class Support(Generic[Context, StepType]):
     rule: Callable[[StepType, RuleContext], Findings] | None = None
     """The format's own rule, in place of the task's."""
     deletes: bool = False
-    """Whether the step deletes files in this format, though the task does not say so."""
+    """True if the step deletes files in this format, even though the task's own `deletes` is False."""
 
 
 class SupportedTasks(Generic[Context]):
@@ -58,7 +58,7 @@ class SupportedTasks(Generic[Context]):
 
 
 class Format(ABC):
-    """The loop plans every table through its format. Only `connect` leads to I/O."""
+    """A table format. Every table is planned through its format, and only the backend from `connect` does I/O."""
 
     name: ClassVar[FormatName]
     steps: ClassVar[frozenset[type[Step]]]
@@ -82,11 +82,11 @@ class Format(ABC):
     def review_definition(
         self, declared: DeclaredTable, live: LiveTable | None, findings: Findings, facts: Facts
     ) -> Findings:
-        """Return what the shared rules have found, with the format's own blocks and hazards."""
+        """Return the shared rules' findings, with the format's own blocks and hazards added."""
         return findings
 
     def assume(self, answers: Answers[LiveTable | None]) -> None:  # noqa: B027
-        """Add the answers that the format's own questions get in a plan that is made without the catalog."""
+        """Add the answers to assume for the format's own questions when a plan is made without the catalog."""
 
     @abstractmethod
     def guard(self, rule: Callable[[], Findings], rule_context: RuleContext) -> Findings:

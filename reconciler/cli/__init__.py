@@ -1,4 +1,4 @@
-"""The command line: which commands there are, and how failures become exit statuses."""
+"""The command line: lists the commands, and turns their failures into exit statuses."""
 
 import os
 import sys
@@ -12,8 +12,8 @@ from reconciler.cli import output, project_commands, table_commands
 from reconciler.core.secrets import remember_secrets
 from reconciler.runtime.signals import handle_stop_signals
 
-_INTERRUPTED = 130  # what Typer makes of Ctrl-C
-_SHARED_OPTIONS = {"--project": 1, "--env": 1, "--debug": 0}
+_INTERRUPTED = 130  # Typer's exit status after Ctrl-C
+_SHARED_OPTIONS = {"--project": 1, "--env": 1, "--debug": 0}  # how many values each option takes
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "init": project_commands.init,
@@ -28,7 +28,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "finish": table_commands.finish,
     "schema": project_commands.schema,
 }
-"""In the order that a newcomer meets them."""
+"""`--help` lists the commands in this order, which is the order in which a new user needs them."""
 
 
 def _show_version(asked: bool) -> None:
@@ -61,7 +61,7 @@ def _command_line() -> Any:
 
 
 def _command_first(arguments: list[str]) -> list[str]:
-    """`reconcile --env prod plan` means `reconcile plan --env prod`."""
+    """Move shared options behind the command, so that `--env prod plan` means `plan --env prod`."""
     leading = 0
     while leading < len(arguments) and (option := arguments[leading].partition("="))[0] in _SHARED_OPTIONS:
         leading += 1 if option[1] else 1 + _SHARED_OPTIONS[option[0]]
@@ -69,6 +69,7 @@ def _command_first(arguments: list[str]) -> list[str]:
 
 
 def run(arguments: list[str]) -> int:
+    """Run one command line, print its error if it fails, and return its exit status."""
     remember_secrets(os.environ)
     debug = "--debug" in arguments
     with output.logging_to_stderr(debug):

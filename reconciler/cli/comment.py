@@ -1,4 +1,4 @@
-"""`plan --comment`: the plan on the pull request that started this run of GitHub Actions."""
+"""`plan --comment`: posts the plan on the pull request that started this run of GitHub Actions."""
 
 import json
 import os
@@ -28,13 +28,16 @@ def _variable(name: str) -> str:
     return value
 
 
-def _unfilled(message: str, root: Path) -> str:
-    """GitHub masks a workflow's secrets in logs and summaries, but not in comments. Any variable may be one."""
+def _hide_variables(message: str, root: Path) -> str:
+    """Replace the value of each variable that reconcile.yaml uses with its `${NAME}`.
+
+    Any of them may be a secret, and GitHub masks secrets in logs and summaries but not in comments.
+    """
     settings = (root / PROJECT_FILE).read_text("utf-8", "replace") if (root / PROJECT_FILE).is_file() else ""
     names = {}
     for name in re.findall(r"\$\{(\w+)\}", settings):
         value = os.environ.get(name, "").strip().rstrip("/")
-        # An address is often quoted in part.
+        # An error often quotes only a part of an address, such as its host.
         for part in (value, public_uri(value), *re.findall(r"://([^/:?]+)", public_uri(value))):
             if len(part) >= _SHORTEST_HIDDEN:
                 names[part] = f"${{{name}}}"
@@ -48,47 +51,47 @@ class PlanComment:
         self._root = root
         request = json.loads(Path(_variable("GITHUB_EVENT_PATH")).read_bytes()).get("pull_request")
         if not request:
-            raise ReconcileError("--comment needs a pull request, and another kind of event started this run")
+            raise ReconcileError("--comment needs a pull request, but another kind of event started this run")
         repository = _variable("GITHUB_REPOSITORY")
         bot = os.environ.get("RECONCILE_COMMENT_AUTHOR") or "github-actions[bot]"
         self._comments = Comments(
             _variable("GITHUB_API_URL"), repository, request["number"], _variable("GITHUB_TOKEN"), bot
         )
-        # The environment as it was asked for: which one is the first cannot be told while reconcile.yaml is broken.
+        # The marker holds --env as it was given, because the default is unknown while reconcile.yaml is invalid.
         self._marker = f"<!-- reconcile /{quote(folder_in_repository(root))} {quote(environment or '*')} -->"
         run = f"{_variable('GITHUB_SERVER_URL')}/{repository}/actions/runs/{_variable('GITHUB_RUN_ID')}"
         self._footer = f"\n<sub>Planned at {request['head']['sha'][:7]} by [this run]({run}).</sub>\n"
         size = MAX_COMMENT_LENGTH - len(self._marker) - len(self._footer) - 1
-        self._room = markdown.Room(size, f"[See the whole plan.]({run})")
+        self._limit = markdown.SizeLimit(size, f"[See the whole plan.]({run})")
 
     def post(self, plan: Plan) -> None:
-        """A pull request that has never touched a table gets no comment."""
-        public = replace(plan, tables=tuple(map(self._public, plan.tables)))
-        self._keep(lambda room: markdown.render_plan(public, room), create=bool(plan.tables))
+        """Create or update the comment. If the plan lists no table and there is no comment yet, post none."""
+        public = replace(plan, tables=tuple(map(self._without_variables, plan.tables)))
+        self._publish(lambda limit: markdown.render_plan(public, limit), create=bool(plan.tables))
 
-    def _public(self, table: TablePlan) -> TablePlan:
-        blocked = tuple(replace(block, message=_unfilled(block.message, self._root)) for block in table.blocked)
-        return replace(table, blocked=blocked, error=table.error and _unfilled(table.error, self._root))
+    def _without_variables(self, table: TablePlan) -> TablePlan:
+        blocked = tuple(replace(block, message=_hide_variables(block.message, self._root)) for block in table.blocked)
+        return replace(table, blocked=blocked, error=table.error and _hide_variables(table.error, self._root))
 
     @contextmanager
     def posting_failures(self) -> Iterator[None]:
-        """An earlier push's plan must not stay up as if it were this one's."""
+        """If planning fails, put the error in the comment, so that an earlier push's plan does not look current."""
         try:
             yield
         except Exception as failure:
-            message = _unfilled(str(failure), self._root)
+            message = _hide_variables(str(failure), self._root)
             try:
-                self._keep(lambda room: markdown.render_failure(message, room), create=True)
+                self._publish(lambda limit: markdown.render_failure(message, limit), create=True)
             except ReconcileError as error:
                 actions.annotate([actions.Annotation("warning", str(error))])
             raise
 
-    def _keep(self, render: Callable[[markdown.Room], str], *, create: bool) -> None:
+    def _publish(self, render: Callable[[markdown.SizeLimit], str], *, create: bool) -> None:
         try:
-            self._comments.keep(self._marker, redact(render(self._room)) + self._footer, create=create)
+            self._comments.create_or_update(self._marker, redact(render(self._limit)) + self._footer, create=create)
         except Forbidden as refusal:
             message = (
-                "The plan is in the run's summary and not in a comment, because the token cannot write. That is so on "
-                "every fork; elsewhere, give the job `pull-requests: write`.\n"
+                "The plan is in the run's summary and not in a comment, because the token cannot write. That is normal "
+                "on a pull request from a fork. Otherwise, give the job `pull-requests: write`.\n"
             )
             actions.annotate([actions.Annotation("notice", message + str(refusal))])

@@ -1,4 +1,4 @@
-"""Keeps one comment on a pull request, through GitHub's REST API."""
+"""Creates and updates one comment on a pull request, through GitHub's REST API."""
 
 import time
 from typing import Any
@@ -21,18 +21,18 @@ class Forbidden(ReconcileError):
 
 class Comments:
     def __init__(self, api: str, repository: str, number: int, token: str, bot: str) -> None:
-        """`bot` is who a token that belongs to no user comments as."""
+        """`bot` is the author of the comments if the token belongs to no user, as a workflow's token does not."""
         self._api, self._issues = api.rstrip("/"), f"/repos/{repository}/issues"
         self._number, self._token, self._bot = number, token, bot
         self._retry_policy = RetryPolicy(timeout=30, retries=4)
-        self._unasked_pause = 60.0
-        """For a rate limit that names no time. It doubles with each use."""
+        self._default_pause = 60.0
+        """Seconds to wait after a rate limit that does not say how long. It doubles with each use."""
 
-    def keep(self, marker: str, text: str, *, create: bool) -> None:
-        """Make our comment that starts with `marker` say `text`. If there is none, post it only if `create`."""
+    def create_or_update(self, marker: str, text: str, *, create: bool) -> None:
+        """Update our comment that starts with `marker` to `text`. If there is none, post it only if `create`."""
         body = f"{marker}\n{text}"
 
-        # Each attempt looks again, so a post whose reply was lost is not repeated.
+        # Each attempt searches for the comment first, so a post whose reply was lost is not repeated.
         def attempt() -> None:
             if comment := self._find(marker):
                 if comment["body"] != body:
@@ -80,13 +80,13 @@ class Comments:
                 raise ReconcileError(message)
             time.sleep(max(pause, 0))
             raise Transient(message)
-        # A comment that was deleted a moment ago is posted afresh.
+        # A 404 to a PATCH means that the comment was just deleted, so the retry posts a new one.
         if reply.status_code >= 500 or (reply.status_code, method) == (404, "PATCH"):
             raise Transient(message)
         raise Forbidden(message) if reply.status_code == 403 else ReconcileError(message)
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        """As a plain header, the token would lose to an entry in ~/.netrc."""
+        """Add the token. If it were passed as a plain header, `requests` would replace it from ~/.netrc."""
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
 
@@ -95,11 +95,11 @@ class Comments:
             return float(reply.headers["retry-after"])
         if reply.headers.get("x-ratelimit-remaining") == "0":
             return float(reply.headers["x-ratelimit-reset"]) - time.time()
-        pause, self._unasked_pause = self._unasked_pause, self._unasked_pause * 2
+        pause, self._default_pause = self._default_pause, self._default_pause * 2
         return pause
 
 
 def _is_rate_limit(reply: requests.Response) -> bool:
-    """A 403 is also how GitHub refuses a token."""
+    """Tell a rate limit from a refused token. GitHub may answer 403 to both."""
     in_headers = "retry-after" in reply.headers or reply.headers.get("x-ratelimit-remaining") == "0"
     return reply.status_code == 429 or (reply.status_code == 403 and (in_headers or "rate limit" in reply.text.lower()))

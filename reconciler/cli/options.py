@@ -8,32 +8,45 @@ import typer
 
 Value = TypeVar("Value")
 
-Tables = Annotated[list[str] | None, typer.Argument(metavar="[TABLE]...", help="Names or globs. All if left out.")]
-Table = Annotated[str, typer.Argument(metavar="TABLE", help="namespace.table")]
+Tables = Annotated[
+    list[str] | None, typer.Argument(metavar="[TABLE]...", help="Table names or globs. By default, all tables.")
+]
+Table = Annotated[str, typer.Argument(metavar="TABLE", help="The table, as namespace.table.")]
 ProjectDir = Annotated[
-    Path | None, typer.Option("--project", metavar="DIR", help="The project. By default, the one around this folder.")
+    Path | None,
+    typer.Option(
+        "--project", metavar="DIR", help="The project's folder. By default, the nearest one at or above here."
+    ),
 ]
 Env = Annotated[
-    str | None, typer.Option("--env", envvar="RECONCILE_ENV", help="The environment. By default, the first.")
+    str | None,
+    typer.Option("--env", envvar="RECONCILE_ENV", help="The environment. By default, the first in reconcile.yaml."),
 ]
 Debug = Annotated[bool, typer.Option("--debug", help="Show logs and tracebacks.")]
 Only = Annotated[
     Literal["definition", "maintenance"] | None,
-    typer.Option(help="Only definitions and drops, or only the maintenance that both file and applied policy allow."),
+    typer.Option(
+        help="definition: only create, alter, rename and drop tables. "
+        "maintenance: only compact and delete, as far as both the table's file and its last applied policy allow."
+    ),
 ]
 Changed = Annotated[
     str | None, typer.Option(metavar="REF", help="Only tables whose declaration differs from the merge base with REF.")
 ]
-Engine = Annotated[Literal["auto", "local", "spark"], typer.Option(help="What rewrites files.")]
+TextOrJson = Annotated[Literal["text", "json"], typer.Option("--format", help="The output format.")]
+Engine = Annotated[
+    Literal["auto", "local", "spark"], typer.Option(help="The engine that rewrites files in a compaction.")
+]
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="How many tables to handle at once.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Required with no terminal.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Apply without asking. Required if there is no terminal.")]
 MaxDuration = Annotated[
     str | None, typer.Option(metavar="DURATION", help="Start no more compaction after this long, such as 45min.")
 ]
-MaxRewrite = Annotated[str | None, typer.Option(metavar="SIZE", help="Compact at most this much, such as 200GB.")]
+MaxRewrite = Annotated[str | None, typer.Option(metavar="SIZE", help="Compact at most this much data, such as 200GB.")]
 
 
 def parse(option: str, text: str | None, parser: Callable[[str], Value]) -> Value | None:
+    """Parse an option if it was given, and report a wrong value as a usage error."""
     try:
         return None if text is None else parser(text)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""All that is printed passes through here, and so through redaction."""
+"""Prints to the terminal. All output passes through this module, which redacts credentials from it."""
 
 import logging
 import os
@@ -15,23 +15,24 @@ from reconciler.core.secrets import redact
 from reconciler.parsing.problems import InvalidProject
 from reconciler.report.lines import Line, paint, printable
 
-_NARROWEST = 60
+_MIN_WIDTH = 60
 
 
 def write(text: str, *, stderr: bool = False) -> None:
-    """For text whose format does its own escaping."""
+    """Redact and print text that is already escaped for its format, such as JSON or SQL."""
     stream = sys.stderr if stderr else sys.stdout
     stream.write(redact(text))
     stream.flush()
 
 
 def show(lines: Iterable[Line], *, stderr: bool = False) -> None:
+    """Redact and print lines for people to read. On a terminal they are also wrapped and coloured."""
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
     lines = (Line(redact(line.text), line.tone) for line in lines)
     if terminal:
-        from reconciler.report.text import folded
+        from reconciler.report.text import wrap_lines
 
-        lines = folded(lines, max(shutil.get_terminal_size().columns, _NARROWEST))
+        lines = wrap_lines(lines, max(shutil.get_terminal_size().columns, _MIN_WIDTH))
     write(paint(lines, colour=terminal and not os.environ.get("NO_COLOR")), stderr=stderr)
 
 
@@ -48,7 +49,7 @@ def report_failure(error: BaseException, debug: bool) -> str:
     elif isinstance(error, KeyboardInterrupt | typer.Abort):
         message = "Stopped. Every table is readable, and the next apply finishes the work."
     elif isinstance(error, InvalidProject):
-        message = str(error)  # each line starts with its place, as editors expect
+        message = str(error)  # each line starts with its file and line, as editors expect
     elif isinstance(error, OSError) and error.filename and error.strerror:
         message = f"error: {error.filename}: {error.strerror}"
     else:
@@ -58,7 +59,7 @@ def report_failure(error: BaseException, debug: bool) -> str:
 
 
 class _Handler(logging.Handler):
-    """Prints each warning once, however many connections of a run meet its cause."""
+    """Prints each warning once, even if several connections log it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,7 +75,10 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def logging_to_stderr(debug: bool) -> Iterator[None]:
-    """Libraries' logs and warnings are noise without --debug, and their debug logs hold credentials."""
+    """Send logs to stderr while a command runs.
+
+    Libraries' logs and warnings are shown only with --debug. Their debug logs hold credentials, and are never shown.
+    """
     handler = _Handler()
     if not debug:
         handler.addFilter(logging.Filter("reconciler"))

@@ -1,4 +1,4 @@
-"""Progress of long work, on stderr: bars on a terminal, an occasional line in a log."""
+"""Shows the progress of long work on stderr: as bars on a terminal, and as an occasional line in a log."""
 
 import sys
 import threading
@@ -6,12 +6,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING
 
 from reconciler.cli import output
 from reconciler.core.units import show_size
 from reconciler.report.lines import printable
 from reconciler.runtime.job import Advance, Unit
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _SECONDS_BEFORE_A_BAR = 0.5
 _SECONDS_BETWEEN_LOG_LINES = 30
@@ -25,12 +28,12 @@ def _figures(done: int, total: int, unit: Unit, seconds: float) -> str:
     return f"{done:,} of {total:,} {unit}, {rate:,.0f}/s{left}"
 
 
-class Meter:
-    """A `Progress`. Several tables may report at once."""
+class ProgressDisplay:
+    """Implements `Progress`. Several tables may report to it at once."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._bars: Any = None
+        self._bars: Progress | None = None
 
     @contextmanager
     def __call__(self, label: str, total: int, unit: Unit) -> Iterator[Advance]:
@@ -47,7 +50,7 @@ class Meter:
                     figures = _figures(done, total, unit, now - started)
                     if bar is None:
                         bar = self._start().add_task(printable(label), total=total, figures=figures)
-                    self._bars.update(bar, completed=done, figures=figures)
+                    self._start().update(bar, completed=done, figures=figures)
                 elif not terminal and now - logged > _SECONDS_BETWEEN_LOG_LINES:
                     logged = now
                     output.say(f"{label}: {_figures(done, total, unit, now - started)}", stderr=True)
@@ -56,7 +59,7 @@ class Meter:
             yield advance
         finally:
             with self._lock:
-                if bar is not None:
+                if bar is not None and self._bars is not None:
                     self._bars.remove_task(bar)
                     if not self._bars.tasks:
                         self._bars.stop()
@@ -64,7 +67,7 @@ class Meter:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Takes the bars off the screen while results are printed."""
+        """Take the bars off the screen while results are printed."""
         with self._lock:
             if self._bars:
                 self._bars.stop()
@@ -74,7 +77,7 @@ class Meter:
                 if self._bars:
                     self._bars.start()
 
-    def _start(self) -> Any:
+    def _start(self) -> "Progress":
         if self._bars is None:
             from rich.console import Console
             from rich.progress import BarColumn, Progress, TextColumn

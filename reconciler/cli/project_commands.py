@@ -19,10 +19,12 @@ _MARKS: dict[str, tuple[str, Tone]] = {"written": ("+", "add"), "skipped": ("=",
 
 
 def init(
-    project: Annotated[Path, typer.Option("--project", metavar="DIR", help="Where to start it.")] = Path(),
+    project: Annotated[
+        Path, typer.Option("--project", metavar="DIR", help="The folder to write the project to.")
+    ] = Path(),
     debug: options.Debug = False,
 ) -> None:
-    """Write a starter project, with its GitHub workflows. Overwrites nothing."""
+    """Write a starter project with its GitHub workflows. Existing files are kept."""
     from reconciler.project.scaffold import ACTION, install_source, start_project
     from reconciler.run.git import folder_in_repository
 
@@ -37,17 +39,19 @@ def init(
 
 def import_(
     tables: options.Tables = None,
-    force: Annotated[bool, typer.Option("--force", help="Rewrite the files of tables that are declared.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also rewrite the files of tables that are already declared.")
+    ] = False,
     project: options.ProjectDir = None,
     env: options.Env = None,
     debug: options.Debug = False,
 ) -> None:
-    """Write files for live tables. Switches on no compaction or deletion."""
+    """Write a YAML file for each live table. This turns on no compaction or deletion."""
     from reconciler.cli import workflow
     from reconciler.run.importing import import_tables
 
     totals: Counter[str] = Counter()
-    with workflow.open_session(workflow.open_project(project, env)) as session:
+    with workflow.open_session(project, env) as session:
         for each in import_tables(session, tables or [], force=force):
             mark, tone = _MARKS[each.outcome]
             output.show([Line(f"{mark} {show_table(each.table)}  {each.detail}", tone)])
@@ -59,7 +63,7 @@ def import_(
 
 
 def validate(project: options.ProjectDir = None, env: options.Env = None, debug: options.Debug = False) -> None:
-    """Check the files, offline: in every environment, unless --env names one."""
+    """Check the files without connecting to a catalog, for every environment or the one that --env names."""
     from reconciler.catalogs.keys import warn_of_unknown_keys
     from reconciler.cli.workflow import project_root
     from reconciler.project.project import load_environments
@@ -78,12 +82,12 @@ def validate(project: options.ProjectDir = None, env: options.Env = None, debug:
 def schema(
     kind: Annotated[
         Literal["table", "defaults", "project"],
-        typer.Option("--for", help="A table's file, a _defaults.yaml, or reconcile.yaml."),
+        typer.Option("--for", help="The kind of file: a table's file, a _defaults.yaml, or reconcile.yaml."),
     ] = "table",
     project: options.ProjectDir = None,
     debug: options.Debug = False,
 ) -> None:
-    """Print the JSON Schema of the files, for editors."""
+    """Print the JSON Schema of the YAML files, for editors."""
     from reconciler.project.json_schema import schema_text
 
     output.write(schema_text(kind))

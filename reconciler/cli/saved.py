@@ -1,4 +1,4 @@
-"""Saved plans on disk."""
+"""Saves a plan to a file, and loads it to be applied."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,12 +17,13 @@ from reconciler.project.project import Loader
 from reconciler.project.sources import PROJECT_FILE, TABLES
 from reconciler.report.json import parse_plan, render_json
 from reconciler.run.applying import require_applicable
-from reconciler.run.baseline import shapes
+from reconciler.run.baseline import affects
 from reconciler.run.checkout import same_table
 from reconciler.run.session import Session, select
 
 
 def save_plan(plan: Plan, path: Path) -> None:
+    """Write the plan as JSON, with credentials redacted."""
     text = render_json(plan)
     if (hidden := redact(text)) != text:
         _require_no_secret_in_steps(plan)
@@ -31,17 +32,18 @@ def save_plan(plan: Plan, path: Path) -> None:
 
 
 def _require_no_secret_in_steps(plan: Plan) -> None:
-    """Hiding it would change what apply writes."""
+    """Refuse a plan whose steps hold a credential, because redacting it would change what apply writes."""
     for table in (table for table in plan.tables if table.steps):
         text = render_json(replace(plan, catalog="", tables=(replace(table, hazards=(), blocked=()),)))
         if redact(text) != text:
             raise ReconcileError(
-                f"the plan was not saved: the definition of {show_table(table.name)} holds a credential, which a plan "
-                "file may not. Take it out, or apply that table without --plan"
+                f"the plan was not saved: the definition of {show_table(table.name)} holds a credential, which must "
+                "not be written to a plan file. Remove the credential, or apply that table without --plan"
             )
 
 
 def load_plan(path: Path, patterns: list[str] | None, environment: str | None) -> Plan:
+    """Read a saved plan, and keep only the tables that match `patterns`, if any are given."""
     plan = parse_plan(path.read_bytes(), str(path))
     if environment and environment != plan.environment:
         raise ReconcileError(f"{path} was made for environment {plan.environment}, not {environment}")
@@ -52,7 +54,10 @@ def load_plan(path: Path, patterns: list[str] | None, environment: str | None) -
 
 @contextmanager
 def open_session_for(plan: Plan, root: Path) -> Iterator[Session]:
-    """The plan holds its declarations. Today's table files add nothing to it, but can forbid what it deletes."""
+    """Open a session in which to apply a saved plan.
+
+    The plan holds its own declarations. The checked-out table files add no steps to it, but can forbid its deletions.
+    """
     loader = Loader(root)
     environment, _, _ = loader.environment(plan.environment, connect=True)
     if problems := [problem for problem in loader.problems if problem.file == PROJECT_FILE]:
@@ -67,8 +72,8 @@ def open_session_for(plan: Plan, root: Path) -> Iterator[Session]:
 
 
 def _valid_declarations(root: Path, environment: str) -> dict[TableName, Declaration]:
-    """A table whose file has a mistake counts as having no file. Mistakes in other tables' files do not matter."""
+    """Return the declarations whose files are valid. A table with an invalid file counts as having no file."""
     loader = Loader(root)
     declarations = loader.project(environment, connect=False).declarations
     invalid = {problem.file for problem in loader.problems}
-    return {each.name: each for each in declarations if not any(shapes(file, each.source.file) for file in invalid)}
+    return {each.name: each for each in declarations if not any(affects(file, each.source.file) for file in invalid)}

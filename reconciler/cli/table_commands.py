@@ -14,18 +14,20 @@ from reconciler.cli import options, output
 
 def plan(
     tables: options.Tables = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the plan, for `apply --plan`.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also save the plan to FILE, for `apply --plan`.")
+    ] = None,
     format_: Annotated[
-        Literal["text", "markdown", "json", "sql"], typer.Option("--format", help="How to print it.")
+        Literal["text", "markdown", "json", "sql"], typer.Option("--format", help="The output format.")
     ] = "text",
     detailed_exitcode: Annotated[
-        bool, typer.Option("--detailed-exitcode", help="Exit with 2 if steps are pending.")
+        bool, typer.Option("--detailed-exitcode", help="Exit with status 2 if the plan has steps.")
     ] = False,
     base: Annotated[
         str | None, typer.Option(metavar="REF", help="Compare with the files at a git ref, not with the catalog.")
     ] = None,
     comment: Annotated[
-        bool, typer.Option("--comment", help="In GitHub Actions, keep the plan in a comment on the pull request.")
+        bool, typer.Option("--comment", help="In GitHub Actions, post the plan as a pull request comment.")
     ] = False,
     only: options.Only = None,
     changed: options.Changed = None,
@@ -35,48 +37,52 @@ def plan(
     env: options.Env = None,
     debug: options.Debug = False,
 ) -> None:
-    """Show what apply would do. Changes nothing."""
+    """Show what apply would do, without changing anything."""
     from reconciler.cli import workflow
 
     if base is not None and only == "maintenance":
-        raise typer.BadParameter("maintenance can be planned only against the catalog", param_hint="--base")
-    poster = None
+        raise typer.BadParameter(
+            "maintenance depends on the live tables, so leave out --base or --only maintenance", param_hint="--base"
+        )
+    plan_comment = None
     if comment:
         from reconciler.cli.comment import PlanComment
 
-        poster = PlanComment(workflow.project_root(project), env)
-    with poster.posting_failures() if poster else nullcontext():
+        plan_comment = PlanComment(workflow.project_root(project), env)
+    with plan_comment.posting_failures() if plan_comment else nullcontext():
         if base is not None:
             plan = workflow.plan_against(workflow.open_project(project, env, connect=False), base, tables, changed)
         else:
-            with workflow.open_session(workflow.open_project(project, env), engine) as session:
+            with workflow.open_session(project, env, engine) as session:
                 plan = workflow.plan_tables(session, tables, only, changed, jobs)
         if out:
             from reconciler.cli.saved import save_plan
 
             save_plan(plan, out)
     workflow.show_plan(plan, format_)
-    if poster:
-        poster.post(plan)
+    if plan_comment:
+        plan_comment.post(plan)
     raise typer.Exit(1 if plan.has_failures else 2 if detailed_exitcode and plan.has_steps else 0)
 
 
 def rehearse(
     tables: options.Tables = None,
-    rows: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many old rows to read.")] = 1000,
-    format_: Annotated[Literal["text", "json"], typer.Option("--format", help="How to print it.")] = "text",
+    rows: Annotated[
+        int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many existing rows to read back.")
+    ] = 1000,
+    format_: options.TextOrJson = "text",
     changed: options.Changed = None,
     project: options.ProjectDir = None,
     env: options.Env = None,
     debug: options.Debug = False,
 ) -> None:
-    """Try the definition changes on a scratch copy. The live tables are only read."""
+    """Try the definition changes on a scratch copy of each table. The live tables are only read."""
     from reconciler.cli import workflow
     from reconciler.report.inspection import rehearsal_json, rehearsal_lines
     from reconciler.run.planning import make_plan
     from reconciler.run.rehearsal import rehearse_table
 
-    with workflow.open_session(workflow.open_project(project, env)) as session:
+    with workflow.open_session(project, env) as session:
         since = workflow.baseline_for(session.project, changed)
         plan = make_plan(session, workflow.select_declarations(session.project, tables, since), only="definition")
         rehearsals = [rehearse_table(session, table, rows) for table in plan.tables]
@@ -91,10 +97,10 @@ def apply(
     tables: options.Tables = None,
     yes: options.Yes = False,
     saved: Annotated[
-        Path | None, typer.Option("--plan", metavar="FILE", help="Run a plan saved by `plan --out`, and nothing else.")
+        Path | None, typer.Option("--plan", metavar="FILE", help="Apply only the plan that `plan --out` saved.")
     ] = None,
     format_: Annotated[
-        Literal["text", "markdown", "json"], typer.Option("--format", help="How to print the result.")
+        Literal["text", "markdown", "json"], typer.Option("--format", help="The output format.")
     ] = "text",
     only: options.Only = None,
     changed: options.Changed = None,
@@ -106,12 +112,12 @@ def apply(
     env: options.Env = None,
     debug: options.Debug = False,
 ) -> None:
-    """Plan, ask, and make the changes."""
+    """Show the plan, ask for confirmation, and make the changes."""
     from reconciler.cli import workflow
 
     budget = workflow.budget(max_rewrite, max_duration)
     if saved is None:
-        with workflow.open_session(workflow.open_project(project, env), engine) as session:
+        with workflow.open_session(project, env, engine) as session:
             plan = workflow.plan_tables(session, tables, only, changed, jobs)
             workflow.confirm_and_apply(session, plan, budget, yes=yes, format_=format_, jobs=jobs)
         return
@@ -119,7 +125,10 @@ def apply(
     from reconciler.cli.saved import load_plan, open_session_for
 
     if only or changed is not None or engine != "auto":
-        raise typer.BadParameter("--only, --changed and --engine go with `plan --out`", param_hint="--plan")
+        raise typer.BadParameter(
+            "a saved plan cannot be changed. Pass --only, --changed and --engine to `plan --out` instead",
+            param_hint="--plan",
+        )
     plan = load_plan(saved, tables, env)
     with open_session_for(plan, workflow.project_root(project)) as session:
         workflow.confirm_and_apply(session, plan, budget, yes=yes, format_=format_, jobs=jobs)
@@ -127,20 +136,20 @@ def apply(
 
 def status(
     tables: options.Tables = None,
-    format_: Annotated[Literal["text", "json"], typer.Option("--format", help="How to print it.")] = "text",
+    format_: options.TextOrJson = "text",
     jobs: options.Jobs = None,
     project: options.ProjectDir = None,
     env: options.Env = None,
     debug: options.Debug = False,
 ) -> None:
-    """Show file sizes against the target, layouts, deletes, snapshots and drift."""
+    """Show each table's file sizes, partition specs, delete files, snapshots and drift."""
     from reconciler.cli import workflow
-    from reconciler.cli.progress import Meter
+    from reconciler.cli.progress import ProgressDisplay
     from reconciler.report.inspection import status_json, status_lines
     from reconciler.run.status import gather_status
 
-    with workflow.open_session(workflow.open_project(project, env)) as session:
-        statuses = gather_status(session, tables or [], jobs, Meter())
+    with workflow.open_session(project, env) as session:
+        statuses = gather_status(session, tables or [], jobs, ProgressDisplay())
     if format_ == "json":
         output.write(status_json(session.project.environment.name, statuses))
     else:
@@ -150,7 +159,7 @@ def status(
 
 def history(
     table: options.Table,
-    format_: Annotated[Literal["text", "json"], typer.Option("--format", help="How to print it.")] = "text",
+    format_: options.TextOrJson = "text",
     project: options.ProjectDir = None,
     env: options.Env = None,
     debug: options.Debug = False,
@@ -161,7 +170,7 @@ def history(
     from reconciler.report.inspection import history_json, history_lines
 
     name = options.parse("TABLE", table, parse_table_name) or ()
-    with workflow.open_session(workflow.open_project(project, env)) as session:
+    with workflow.open_session(project, env) as session:
         live = session.find(name)
         entries = session.backend(live.format).history(live)
     if format_ == "json":
@@ -176,11 +185,17 @@ def compact(
         list[str] | None,
         typer.Option(metavar="FIELD=VALUE", help="Only this partition: ts_day=2024-08-15, or for Hive dt=d0/hr=1."),
     ] = None,
-    into: Annotated[int | None, typer.Option(metavar="N", help="Make exactly N files of near-equal rows.")] = None,
-    all_: Annotated[bool, typer.Option("--all", help="Rewrite full-sized files too.")] = False,
-    target_size: Annotated[str | None, typer.Option(metavar="SIZE", help="By default the table's, else 128MB.")] = None,
+    into: Annotated[
+        int | None, typer.Option(metavar="N", help="Write exactly N files, with about equal row counts.")
+    ] = None,
+    all_: Annotated[bool, typer.Option("--all", help="Also rewrite files that already have the target size.")] = False,
+    target_size: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="The file size to aim for. By default the table's, or else 128MB."),
+    ] = None,
     move: Annotated[
-        bool, typer.Option("--rewrite-old-partitions", help="Move files of earlier layouts into the current one.")
+        bool,
+        typer.Option("--rewrite-old-partitions", help="Rewrite files of earlier partition specs into the current one."),
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
     yes: options.Yes = False,
@@ -191,7 +206,7 @@ def compact(
     env: options.Env = None,
     debug: options.Debug = False,
 ) -> None:
-    """Compact a table now, declared or not."""
+    """Compact one table now, whether or not a file declares it."""
     from reconciler.cli import workflow
     from reconciler.core.policy import FilesPolicy
     from reconciler.maintenance.compaction.step import Compact
@@ -200,12 +215,16 @@ def compact(
     from reconciler.run.planning import plan_step
 
     if into is not None and (target_size or move):
-        raise typer.BadParameter("it goes with neither --target-size nor --rewrite-old-partitions", param_hint="--into")
+        raise typer.BadParameter(
+            "it cannot be combined with --target-size or --rewrite-old-partitions", param_hint="--into"
+        )
     name = options.parse("TABLE", table, parse_table_name) or ()
     files = FilesPolicy(options.parse("--target-size", target_size, parse_size), 2, move)
-    step = Compact(files=files, partition=tuple(map(_pair, partition or ())), into=into, all=all_, on_demand=True)
+    step = Compact(
+        files=files, partition=tuple(map(_partition_value, partition or ())), into=into, all=all_, on_demand=True
+    )
     budget = workflow.budget(max_rewrite, max_duration)
-    with workflow.open_session(workflow.open_project(project, env), engine) as session:
+    with workflow.open_session(project, env, engine) as session:
         plan = plan_step(session, name, step)
         if dry_run:
             workflow.show_plan(plan, "text")
@@ -213,7 +232,7 @@ def compact(
         workflow.confirm_and_apply(session, plan, budget, yes=yes)
 
 
-def _pair(text: str) -> tuple[str, str]:
+def _partition_value(text: str) -> tuple[str, str]:
     field, equals, value = text.partition("=")
     if not (equals and field.strip()):
         raise typer.BadParameter(f"write FIELD=VALUE, not {text!r}", param_hint="--partition")
@@ -221,10 +240,10 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def finish(project: options.ProjectDir = None, env: options.Env = None, debug: options.Debug = False) -> None:
-    """Finish the Hive compactions and row expiries that a killed run left open, and do nothing else."""
+    """Finish the Hive compactions and row expiries that a killed run left incomplete, and do nothing else."""
     from reconciler.cli import workflow
     from reconciler.run.planning import plan_finishing
     from reconciler.runtime.job import Budget
 
-    with workflow.open_session(workflow.open_project(project, env)) as session:
+    with workflow.open_session(project, env) as session:
         workflow.confirm_and_apply(session, plan_finishing(session), Budget(), yes=True)

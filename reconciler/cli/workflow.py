@@ -1,4 +1,4 @@
-"""What commands that plan and apply share: open the project, show the plan, ask, run it."""
+"""The steps that the commands share: open the project, make and show a plan, ask for confirmation, and apply it."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Literal
 import typer
 
 from reconciler.cli import actions, options, output
-from reconciler.cli.progress import Meter
+from reconciler.cli.progress import ProgressDisplay
 from reconciler.core.errors import ReconcileError
 from reconciler.core.plan import Plan, TableResult
 from reconciler.core.project import Project
@@ -28,6 +28,7 @@ PlanFormat = Literal["text", "markdown", "json", "sql"]
 
 
 def project_root(folder: Path | None) -> Path:
+    """Return the folder that --project names, or else find the project from the current folder."""
     if folder is not None and not folder.is_dir():
         raise ReconcileError(f"--project: {folder} is not a folder")
     root = folder.resolve() if folder else find_root(Path.cwd())
@@ -39,15 +40,19 @@ def open_project(folder: Path | None, environment: str | None, *, connect: bool 
     return load_project(project_root(folder), environment or None, connect=connect)
 
 
-def open_session(project: Project, engine: Literal["auto", "local", "spark"] = "auto") -> Session:
-    return Session(project, Engines(engine))
+def open_session(
+    folder: Path | None, environment: str | None, engine: Literal["auto", "local", "spark"] = "auto"
+) -> Session:
+    return Session(open_project(folder, environment), Engines(engine))
 
 
 def baseline_for(project: Project, changed: str | None) -> Baseline | None:
+    """Return the declarations at the merge base with the ref that --changed names, if it was given."""
     return None if changed is None else load_baseline(project, git.merge_base(project.root, changed))
 
 
 def select_declarations(project: Project, patterns: list[str] | None, since: Baseline | None) -> list[Declaration]:
+    """Return the declarations that match `patterns` and, if `since` is given, differ from it."""
     among = f"table declared for environment {project.environment.name}"
     declarations = select(project.declarations, lambda each: each.name, patterns or [], among)
     return list(filter(since.differs, declarations)) if since else declarations
@@ -58,12 +63,18 @@ def plan_tables(
 ) -> Plan:
     project = session.project
     since = baseline_for(project, changed)
-    plan = make_plan(session, select_declarations(project, patterns, since), only=only, jobs=jobs, progress=Meter())
+    plan = make_plan(
+        session, select_declarations(project, patterns, since), only=only, jobs=jobs, progress=ProgressDisplay()
+    )
     return with_consumer_hazards(with_undeclared(plan, project, since) if since and not patterns else plan, project)
 
 
 def plan_against(project: Project, base: str, patterns: list[str] | None, changed: str | None) -> Plan:
-    """With `--changed` on the same ref, what the ref has gained since the branch left it is not shown as undone."""
+    """Plan against the files at the git ref `base`, without a catalog.
+
+    If --changed names the same ref, the merge base is used. Otherwise the changes that the ref has gained since this
+    branch left it would be shown as being undone.
+    """
     from reconciler.run.offline import plan_offline
 
     since = baseline_for(project, changed)
@@ -96,22 +107,22 @@ def budget(max_rewrite: str | None, max_duration: str | None) -> Budget:
 def confirm_and_apply(
     session: Session, plan: Plan, limits: Budget, *, yes: bool, format_: PlanFormat = "text", jobs: int | None = None
 ) -> None:
-    """Show the plan, ask unless `yes`, apply it and report. Exits with 1 if any table is blocked or fails."""
+    """Show the plan, ask unless `yes`, apply it and report. Exit with status 1 if any table is blocked or fails."""
     if format_ == "text" or not yes:
         output.show(text.plan_lines(plan), stderr=format_ != "text")
     if plan.has_steps and not yes:
         _ask(plan)
         session.forget_neighbours()
-    meter = Meter()
+    progress = ProgressDisplay()
 
     def on_result(result: TableResult) -> None:
-        with meter.paused():
+        with progress.paused():
             output.show(text.result_lines(result), stderr=format_ != "text")
 
     if format_ == "text" and plan.has_steps:
         output.say("")
     results = apply_plan(
-        session, plan, Job(new_stamp(session.project.root), meter, limits), jobs=jobs, on_result=on_result
+        session, plan, Job(new_stamp(session.project.root), progress, limits), jobs=jobs, on_result=on_result
     )
     if format_ == "json":
         from reconciler.report.json import render_json
@@ -128,7 +139,9 @@ def confirm_and_apply(
 
 def _ask(plan: Plan) -> None:
     if not sys.stdin.isatty():
-        raise ReconcileError("there is no terminal to ask on, so nothing was applied. Pass --yes to apply")
+        raise ReconcileError(
+            "there is no terminal to confirm the plan on, so nothing was applied. Pass --yes to apply it"
+        )
     output.write(f"\nApply this to {plan.environment}? Only 'yes' goes ahead: ", stderr=True)
     if sys.stdin.readline().strip().lower() != "yes":
-        raise ReconcileError("nothing was applied")
+        raise ReconcileError("the answer was not 'yes', so nothing was applied")

@@ -9,7 +9,7 @@ from reconciler.core.names import backticks, full_path, show_name
 from reconciler.core.policy import Policy
 from reconciler.core.secrets import redact
 from reconciler.core.table import LiveTable
-from reconciler.core.types import Field, ListOf, MapOf, Primitive, Struct, Type, resolve
+from reconciler.core.types import Dialect, Field, ListOf, MapOf, Struct, Type, not_null, resolve
 from reconciler.maintenance.policy import policy_properties
 from reconciler.parsing.task_settings import Group
 from reconciler.parsing.writing import CANCELLED, OFF, ON, Document, Inline
@@ -116,35 +116,19 @@ def _open_type(type_: Type) -> tuple[str, tuple[Field, ...]]:
             return "struct", fields
         case ListOf(element):
             inner, fields = _open_type(element.type)
-            return f"list<{inner}{_not_null(element)}>", fields
+            return f"list<{not_null(element, inner)}>", fields
         case MapOf(key, value):
             inner, fields = _open_type(value.type)
-            return f"map<{_inline_type(key.type)}, {inner}{_not_null(value)}>", fields
-    return _inline_type(type_), ()
-
-
-def _inline_type(type_: Type) -> str:
-    match type_:
-        case Primitive(name):
-            return name
-        case ListOf(element):
-            return f"list<{_inline_field(element)}>"
-        case MapOf(key, value):
-            return f"map<{_inline_type(key.type)}, {_inline_field(value)}>"
-        case Struct(fields):
-            return f"struct<{', '.join(f'{show_name(f.name)}:{_inline_field(f)}{_inline_comment(f)}' for f in fields)}>"
-
-
-def _inline_field(field: Field) -> str:
-    return _inline_type(field.type) + _not_null(field)
+            return f"map<{_INLINE.show(key.type)}, {not_null(value, inner)}>", fields
+    return _INLINE.show(type_), ()
 
 
 def _inline_comment(field: Field) -> str:
     return " comment '" + field.comment.replace("'", "''") + "'" if field.comment else ""
 
 
-def _not_null(field: Field) -> str:
-    return " not null" if field.required else ""
+_INLINE = Dialect(member=lambda field, text: f"{show_name(field.name)}:{not_null(field, text)}{_inline_comment(field)}")
+"""Writes a type on one line, with the comments of its struct fields."""
 
 
 def _partition(field: PartitionField) -> str:

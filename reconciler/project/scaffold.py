@@ -51,7 +51,7 @@ files:
 
 
 def starter_files() -> dict[str, str]:
-    """Text by path from the root."""
+    """Return the text of each file, by its path from the project's root."""
     return {
         "reconcile.yaml": schema_line("", "project") + _PROJECT,
         ".gitignore": ".reconcile/\n",
@@ -66,9 +66,9 @@ def example_files() -> dict[str, str]:
 
 
 def workflow_files(folder: str = "") -> dict[str, str]:
-    """The text of each file, by its path from the project's root.
+    """Return the text of each workflow and of the action that they share, by its path from the project's root.
 
-    `folder` leads there from the repository's top, which is the only place where GitHub looks for workflows.
+    `folder` is the project's path in the repository. GitHub looks for workflows only at the repository's top.
     """
     templates = resources.files(__package__) / "templates"
     texts = dict(sorted((file.name, file.read_text(encoding="utf-8")) for file in templates.iterdir()))
@@ -80,7 +80,7 @@ def workflow_files(folder: str = "") -> dict[str, str]:
 
 
 def install_source() -> str:
-    """The git URL and commit that pip installed this from. Empty if there is none that a runner could reach."""
+    """Return the git URL and commit that pip installed reconcile from, or "" if a runner could not reach it."""
     try:
         origin = json.loads(metadata.distribution("lakehouse-reconcile").read_text("direct_url.json") or "{}")
     except metadata.PackageNotFoundError:
@@ -91,7 +91,7 @@ def install_source() -> str:
 
 
 def create_file(root: Path, file: str, text: str) -> bool:
-    """False if something is there already, which is left as it is."""
+    """Write a new file. If the path exists, leave it as it is and return False."""
     (root / file).parent.mkdir(parents=True, exist_ok=True)
     try:
         with (root / file).open("xb") as stream:
@@ -102,7 +102,7 @@ def create_file(root: Path, file: str, text: str) -> bool:
 
 
 def start_project(root: Path, folder: str) -> dict[str, bool]:
-    """Each starter file, and whether it was written. `folder` leads from the repository's top to `root`."""
+    """Write the starter files, and return whether each was new. `folder` is the path of `root` in the repository."""
     if (root / MISNAMED_PROJECT_FILE).exists():
         raise ReconcileError(f"{root} has a {MISNAMED_PROJECT_FILE}: rename it to {PROJECT_FILE}")
     # In a project that is in use, the next apply would create the example table.

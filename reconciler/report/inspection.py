@@ -18,15 +18,16 @@ from reconciler.stored.keys import to_stored
 
 _BAR = 32
 _SPARKS = "·▁▂▃▄▅▆▇█"
-_MOST_IN_FULL = 10
+_MOST_IN_DETAIL = 10
 
 
 def status_lines(statuses: Sequence[Status]) -> Iterator[Line]:
-    if len(statuses) > _MOST_IN_FULL:
+    """Show each table in detail or, if there are many, as one row of an overview. Totals follow."""
+    if len(statuses) > _MOST_IN_DETAIL:
         yield from _overview(statuses)
     else:
         for status in statuses:
-            yield from _in_full(status)
+            yield from _details(status)
             yield Line()
     healths = [status.health for status in statuses if status.health]
     files, small = sum(each.files for each in healths), sum(each.small_files for each in healths)
@@ -36,7 +37,7 @@ def status_lines(statuses: Sequence[Status]) -> Iterator[Line]:
     yield Line(f"{figures}, {size}." + (f" Drift in {drifted:,}." if drifted else ""), "title")
 
 
-def _in_full(status: Status) -> Iterator[Line]:
+def _details(status: Status) -> Iterator[Line]:
     yield Line(show_table(status.name), "title")
     if health := status.health:
         yield from _health_lines(health)
@@ -56,7 +57,9 @@ def _row(topic: str, detail: str, tone: Tone = "plain") -> Line:
 def _health_lines(health: Health) -> Iterator[Line]:
     figures = [count(health.files, "file"), show_size(health.bytes)]
     figures += [count(health.partitions, "partition")] if health.partitions else []
-    figures += [] if health.rows is None else [count(health.rows, "row") + " before deletes" * bool(_deletes(health))]
+    figures += (
+        [] if health.rows is None else [count(health.rows, "row") + " before deletes" * bool(_delete_files(health))]
+    )
     yield _row("data", ", ".join(figures))
     if health.files:
         yield _row("sizes", f"{health.small_files:,} small, for a target of {show_size(health.target_size)}")
@@ -66,19 +69,19 @@ def _health_lines(health: Health) -> Iterator[Line]:
         yield _row("layout", f"{spec.partition_by}: {held}" + ("" if spec.current else "  (earlier)"))
     if health.snapshots is not None:
         kinds = f"{health.position_delete_files:,} by position, {health.equality_delete_files:,} by equality"
-        yield _row("deletes", f"{count(_deletes(health), 'file')}: {kinds}" if _deletes(health) else "none")
+        yield _row("deletes", f"{count(_delete_files(health), 'file')}: {kinds}" if _delete_files(health) else "none")
         oldest = health.oldest_snapshot_ms
         since = "" if oldest is None else f", the oldest from {datetime.fromtimestamp(oldest / 1000, UTC):%Y-%m-%d}"
         yield _row("snapshots", f"{health.snapshots:,}{since}")
     if health.unfinished_compaction:
         yield _row(
-            "unfinished", "a compaction or row expiry is running, or was stopped: the next apply ends it", "warn"
+            "unfinished", "a compaction or row expiry is running, or was stopped: the next apply finishes it", "warn"
         )
     for folder in health.open_swaps:
         yield _row("open swap", f"queries of {folder} fail until it is closed: run `reconcile finish`", "warn")
 
 
-def _deletes(health: Health) -> int:
+def _delete_files(health: Health) -> int:
     return health.position_delete_files + health.equality_delete_files
 
 
@@ -102,21 +105,21 @@ def _drift(status: Status) -> str:
 
 
 def _overview(statuses: Sequence[Status]) -> Iterator[Line]:
-    """A line for each table. Those in most need come last, next to the prompt."""
+    """Show one row for each table. Those that most need attention come last, next to the prompt."""
     width = max(len(show_table(status.name)) for status in statuses)
     row = "{:<{width}} {:>9} {:>9} {:>10}  {:<7} {:>8} {:>10}  {}"
     heading = Line(
         row.format("table", "files", "small", "total", "by size", "deletes", "snapshots", "drift", width=width), "title"
     )
     yield heading
-    for status in sorted(statuses, key=_need):
+    for status in sorted(statuses, key=_urgency):
         figures = ["-"] * 6
         if health := status.health:
             most = max(bucket.files for bucket in health.histogram) or 1
             sparks = "".join(_SPARKS[math.ceil(8 * bucket.files / most)] for bucket in health.histogram)
             snapshots = "-" if health.snapshots is None else f"{health.snapshots:,}"
             figures = [f"{health.files:,}", f"{health.small_files:,}", show_size(health.bytes), sparks]
-            figures += [f"{_deletes(health):,}", snapshots]
+            figures += [f"{_delete_files(health):,}", snapshots]
         tone: Tone = "remove" if status.error else "warn" if status.drift else "plain"
         yield Line(row.format(show_table(status.name), *figures, _drift(status), width=width), tone)
     yield heading
@@ -125,7 +128,7 @@ def _overview(statuses: Sequence[Status]) -> Iterator[Line]:
     yield Line("Name a table to see its histogram and its drift: reconcile status TABLE", "quiet")
 
 
-def _need(status: Status) -> tuple[bool, bool, int]:
+def _urgency(status: Status) -> tuple[bool, bool, int]:
     return bool(status.error), bool(status.drift), status.health.small_files if status.health else 0
 
 

@@ -1,4 +1,4 @@
-"""The JSON plan, which is also the saved plan. This is a stored format: see docs/stored-formats.md."""
+"""Writes and reads the JSON plan, which is also the saved plan. This is a stored format: see docs/stored-formats.md."""
 
 import json
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 
 def to_json(document: object) -> str:
-    """GitHub's runner takes `##[` anywhere in a log for a command, so it is spelled with an escape."""
+    """Return indented JSON. `##[` is escaped, because GitHub's runner treats it as a command anywhere in a log."""
     return json.dumps(document, indent=2).replace("##[", "#\\u0023[") + "\n"
 
 
@@ -81,6 +81,7 @@ def _result(plan: TablePlan, result: TableResult) -> dict[str, Any]:
 
 
 def parse_plan(content: bytes, source: str) -> Plan:
+    """Read a saved plan. `source` names its file in error messages."""
     try:
         parsed = json.loads(content)
         if parsed["format_version"] > FORMAT_VERSION:

@@ -1,4 +1,4 @@
-"""Lines for a terminal or a log, in which users' text stays text."""
+"""Lines of output for a terminal or a log, and their escaping and colours."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ class Line(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """One line that can neither move the cursor nor pass for a command to GitHub's runner."""
+    """Escape text so that it is one line, cannot move the cursor, and is not a command to GitHub's runner."""
     text = _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
     return _RUNNER_COMMAND.sub(lambda found: found[0] + "\\", text)
 

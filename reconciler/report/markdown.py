@@ -1,6 +1,6 @@
-"""A plan and its results as GitHub's Markdown.
+"""Renders a plan and its results as GitHub's Markdown.
 
-Users' text stands only in code blocks and <code>, where it is neither markup nor a mention.
+Users' text appears only in code blocks and <code> tags, where it cannot act as markup or mention anyone.
 """
 
 import html
@@ -25,56 +25,60 @@ Item = TypeVar("Item")
 
 _MARKUP = re.compile(r"[\\`*\[\]~$|:]|(?<![^\W_])_|_(?![^\W_])")
 _MOST_LISTED = 15
-"""A longer list of entries is folded."""
-_LONGEST_GIST = 70
+"""Entries beyond this number go into one collapsed section."""
+_LONGEST_SUMMARY = 70
 _RESERVE = 1500
 """Bytes kept free for headings, fences and the note on what was cut."""
 
 
-class Room(NamedTuple):
+class SizeLimit(NamedTuple):
     size: int
     """In bytes of UTF-8."""
-    whole: str
-    """Markdown that says where the uncut text is."""
+    see_also: str
+    """Markdown that tells the reader where to find the text that was cut."""
 
 
-def render_plan(plan: Plan, room: Room | None = None) -> str:
-    """What does not fit in `room` goes in this order: SQL, the safest tables' diffs, all but the others' names."""
-    head = [f"### Plan for {_code(plan.environment)}: {text.work(plan) or 'no changes'}"]
+def render_plan(plan: Plan, limit: SizeLimit | None = None) -> str:
+    """Render the plan within `limit`.
+
+    If it is too long, the SQL is cut first, then the diffs of the least risky tables, and last the details of the
+    blocked and destructive tables, which leaves only their names and reasons.
+    """
+    head = [f"### Plan for {_code(plan.environment)}: {text.step_counts(plan) or 'no changes'}"]
     head += [f"> {text.base_caveat(_code(plan.base))}"] if plan.base else []
-    head += filter(None, [" ".join(text.remainder(plan))])
-    groups = _ranked(plan.tables)
-    if _size(whole := _join([*head, *_alerts(plan), *_entries(groups, plan.catalog_name)])) <= _limit(room):
+    head += filter(None, [" ".join(text.unlisted_tables(plan))])
+    groups = _by_urgency(plan.tables)
+    if _size(whole := _join([*head, *_alerts(plan), *_entries(groups, plan.catalog_name)])) <= _max_bytes(limit):
         return whole
-    assert room is not None
-    left = room.size - _RESERVE - _size(_join(head))
+    assert limit is not None
+    left = limit.size - _RESERVE - _size(_join(head))
     alerts = _alerts(plan)
     if _size(_join(alerts)) > left:
         alerts = _alert_names(plan, left)
     left -= _size(_join(alerts))
-    kept = _fitting(groups, lambda group: _entry(group, None) + "\n\n", left)
+    kept = _that_fit(groups, lambda group: _entry(group, None) + "\n\n", left)
     lost = sum(map(len, groups)) - sum(map(len, kept))
     cut = "the SQL" + (f" and the diffs of {count(lost, 'table')} are" if lost else " is")
-    note = f"> [!NOTE]\n> This plan is too long to show here, so {cut} left out. {room.whole}"
+    note = f"> [!NOTE]\n> This plan is too long to show here, so {cut} left out. {limit.see_also}"
     return _join([*head, note, *alerts, *_entries(kept, None)])
 
 
-def render_results(plan: Plan, results: Sequence[TableResult], room: Room | None = None) -> str:
+def render_results(plan: Plan, results: Sequence[TableResult], limit: SizeLimit | None = None) -> str:
     title = f"### {text.result_totals(plan, results).removesuffix('.')} in {_code(plan.environment)}"
     unplanned = [_alert(table, blocks=True) for table in plan.tables if table.blocked or table.error]
     ordered = sorted(results, key=lambda result: not result.failed)
     outcomes = [*unplanned, *(_plain(text.result_lines(result)) for result in ordered)]
-    kept = _fitting(outcomes, lambda outcome: outcome + "\n", _limit(room) - _RESERVE)
+    kept = _that_fit(outcomes, lambda outcome: outcome + "\n", _max_bytes(limit) - _RESERVE)
     blocks = [title, *([_fence("\n".join(kept), "text")] if kept else [])]
-    if room and len(kept) < len(outcomes):
-        blocks.append(f"Left out for length: {count(len(outcomes) - len(kept), 'table')}. {room.whole}")
+    if limit and len(kept) < len(outcomes):
+        blocks.append(f"Left out for length: {count(len(outcomes) - len(kept), 'table')}. {limit.see_also}")
     return _join(blocks)
 
 
-def render_failure(message: str, room: Room) -> str:
+def render_failure(message: str, limit: SizeLimit) -> str:
     lines = [_plain([Line(line)]) for line in message.split("\n")]
-    kept = _fitting(lines, lambda line: line + "\n", room.size - _RESERVE)
-    cut = [room.whole] if len(kept) < len(lines) else []
+    kept = _that_fit(lines, lambda line: line + "\n", limit.size - _RESERVE)
+    cut = [limit.see_also] if len(kept) < len(lines) else []
     return _join(["### No plan could be made", _fence("\n".join(kept), "text"), *cut])
 
 
@@ -83,10 +87,11 @@ def _is_destructive(table: TablePlan) -> bool:
 
 
 def _kinds_of_alert(plan: Plan) -> Iterator[tuple[str, list[TablePlan], bool]]:
+    """Yield the title and the tables of each section at the top, and whether it is the one for blocked tables."""
     if stopped := [table for table in plan.tables if table.blocked or table.error]:
         yield "#### ⛔ Blocked", stopped, True
     if destructive := list(filter(_is_destructive, plan.tables)):
-        # Routine expiry must not bury a drop.
+        # Drops come first, so that routine expiry does not hide them.
         yield "#### ⚠️ Destructive", sorted(destructive, key=_urgency), False
 
 
@@ -107,11 +112,11 @@ def _alert(table: TablePlan, *, blocks: bool) -> str:
 
 
 def _alert_names(plan: Plan, size: int) -> list[str]:
-    """One line for each table."""
+    """Return the short form of `_alerts`, with one line for each table, within `size` bytes."""
     blocks, kinds = [], list(_kinds_of_alert(plan))
     for done, (title, tables, stopped) in enumerate(kinds):
         lines = [printable(f"{show_table(table.name)}  {_reasons(table, stopped)}") for table in tables]
-        kept = _fitting(lines, lambda line: line + "\n", size // (len(kinds) - done))
+        kept = _that_fit(lines, lambda line: line + "\n", size // (len(kinds) - done))
         size -= _size("\n".join(kept))
         more = [f"and {count(len(lines) - len(kept), 'more table')}"] if len(kept) < len(lines) else []
         blocks += [title, _fence("\n".join([*kept, *more]), "text")]
@@ -129,14 +134,14 @@ def _urgency(table: TablePlan) -> tuple[bool, ...]:
     return text.table_sign(table) != "-", not drops, not _is_destructive(table), not table.hazards
 
 
-def _ranked(tables: Iterable[TablePlan]) -> list[list[TablePlan]]:
-    """Those that most deserve a look come first. Tables that are only blocked are shown in full above them."""
+def _by_urgency(tables: Iterable[TablePlan]) -> list[list[TablePlan]]:
+    """Group the tables, riskiest first. A table with only blocks is left out, because its alert shows all of it."""
     groups = text.grouped(table for table in tables if table.steps or table.hazards)
     return sorted(groups, key=lambda group: (_urgency(group[0]), -len(group)))
 
 
 def _entries(groups: list[list[TablePlan]], catalog: str | None) -> list[str]:
-    """With no `catalog` there is no SQL."""
+    """Return a collapsible entry for each group. If `catalog` is None, the SQL is left out."""
     entries = [_entry(group, catalog, unfolded=len(groups) == 1) for group in groups]
     if len(groups) > _MOST_LISTED:
         rest = [table for group in groups[_MOST_LISTED:] for table in group]
@@ -150,8 +155,8 @@ def _entries(groups: list[list[TablePlan]], catalog: str | None) -> list[str]:
 def _entry(group: list[TablePlan], catalog: str | None, *, unfolded: bool = False) -> str:
     table, names = group[0], [show_table(each.name) for each in group]
     marks = [_code(names[0]) if len(group) == 1 else f"<b>{len(group):,} tables</b>"]
-    if len(table.steps) == 1 and len(gist := table.steps[0].summary) <= _LONGEST_GIST:
-        marks.append(_code(gist))
+    if len(table.steps) == 1 and len(summary := table.steps[0].summary) <= _LONGEST_SUMMARY:
+        marks.append(_code(summary))
     else:
         marks.append(_tally(step.label for step in table.steps))
     marks += ["<b>destructive</b>"] if _is_destructive(table) else []
@@ -174,17 +179,17 @@ def _tally(labels: Iterable[str]) -> str:
 
 
 def _diff_lines(table: TablePlan) -> Iterator[Line]:
-    """Signs stand in the first column, which is what colours a diff."""
+    """Return the table's lines without their indent, because GitHub colours a diff by its first column."""
     return (Line(line.text.removeprefix(text.INDENT), line.tone) for line in text.table_lines(table))
 
 
 def _plain(lines: Iterable[Line]) -> str:
     hidden = (Line(redact(line.text), line.tone) for line in lines)
-    return "\n".join(printable(line.text) for line in text.folded(hidden, text.WIDTH))
+    return "\n".join(printable(line.text) for line in text.wrap_lines(hidden, text.WIDTH))
 
 
 def _code(content: str) -> str:
-    """Markdown is still read between the tags of a heading or paragraph."""
+    """Wrap text in <code>, with Markdown's characters escaped, because GitHub still interprets them there."""
     escaped = _MARKUP.sub(lambda found: f"&#{ord(found[0])};", html.escape(printable(redact(content))))
     return f"<code>{escaped}</code>"
 
@@ -206,11 +211,12 @@ def _size(content: str) -> int:
     return len(content.encode())
 
 
-def _limit(room: Room | None) -> float:
-    return room.size if room else float("inf")
+def _max_bytes(limit: SizeLimit | None) -> float:
+    return limit.size if limit else float("inf")
 
 
-def _fitting(items: Iterable[Item], shown: Callable[[Item], str], size: float) -> list[Item]:
+def _that_fit(items: Iterable[Item], shown: Callable[[Item], str], size: float) -> list[Item]:
+    """Return the items that fit in `size` bytes, in their order, skipping each one that is too large."""
     kept = []
     for item in items:
         if (cost := _size(shown(item))) <= size:

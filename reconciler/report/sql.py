@@ -1,4 +1,4 @@
-"""A plan as Spark SQL: puts each table's statements in order, and comments out those that must not run."""
+"""Renders a plan as Spark SQL. It orders each table's statements, and comments out those that must not run."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -20,16 +20,16 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def render_sql(plan: Plan) -> str:
-    # Renames free names that other tables take.
+    # Renames go first, because another table may take the old name.
     tables = sorted(plan.tables, key=lambda table: not table.renames)
     sections = [[*_comment(show_table(table.name)), *table_sql(plan.catalog_name, table)] for table in tables]
     return "\n\n".join("\n".join(lines) for lines in sections or [_comment("Nothing to do.")]) + "\n"
 
 
 def table_sql(catalog_name: str, table: TablePlan) -> list[str]:
-    """Statements, each with its semicolon, and `--` comments.
+    """Return the table's statements, each with its semicolon, and `--` comments.
 
-    A definition is one commit, so if SQL cannot express all of it, none of the table's statements is left to run.
+    A definition change must be applied whole. If SQL cannot express a part of it, every statement is commented out.
     """
     format_ = FORMATS[table.declaration.format]
     target = Target(format_.spark_catalog or catalog_name, table, format_.type_sql)
@@ -40,28 +40,32 @@ def table_sql(catalog_name: str, table: TablePlan) -> list[str]:
         lines += _comment(f"hazard [{hazard.code}]: {hazard.message}")
 
     renames = [step for step in table.steps if isinstance(step, RenameTable)]
-    upkeep = [step for step in table.steps if isinstance(step, MaintenanceStep)]
+    maintenance = [step for step in table.steps if isinstance(step, MaintenanceStep)]
     changes = [step for step in table.steps if not isinstance(step, RenameTable | MaintenanceStep)]
     changes += implied_steps(target, changes)
-    gaps: list[str] = []
-    statements = _express(target, renames, format_.definition_sql, gaps) + _express(
-        target, changes, preparation_sql, gaps
+    inexpressible: list[str] = []
+    statements = _statements_for(target, renames, format_.definition_sql, inexpressible) + _statements_for(
+        target, changes, preparation_sql, inexpressible
     )
-    statements += _express(target, changes, format_.definition_sql, gaps)
-    if not gaps:
-        statements += _express(target, [*renames, *changes][-1:], lambda target, _: record_sql(target), gaps)
-    if gaps:
+    statements += _statements_for(target, changes, format_.definition_sql, inexpressible)
+    if not inexpressible:
+        statements += _statements_for(
+            target, [*renames, *changes][-1:], lambda target, _: record_sql(target), inexpressible
+        )
+    if inexpressible:
         advice = _comment("Use `reconcile apply` for this table." + (" Its other changes:" if statements else ""))
-        return [*lines, *gaps, *advice, *(line for each in statements for line in _comment(each))]
-    statements += _express(target, upkeep, format_.maintenance_sql, gaps)
-    if any("${" in each for each in statements if not each.startswith("--")):  # in a name, where it has no escape
+        return [*lines, *inexpressible, *advice, *(line for each in statements for line in _comment(each))]
+    statements += _statements_for(target, maintenance, format_.maintenance_sql, inexpressible)
+    # Spark would substitute a `${` in a name, and names have no way to escape it.
+    if any("${" in each for each in statements if not each.startswith("--")):
         statements.insert(0, f"SET {SUBSTITUTION} = false")
-    return [*lines, *_terminated(statements), *gaps]
+    return [*lines, *_terminated(statements), *inexpressible]
 
 
-def _express(
-    target: Target, steps: Sequence[StepType], write: Callable[[Target, StepType], Statements], gaps: list[str]
+def _statements_for(
+    target: Target, steps: Sequence[StepType], write: Callable[[Target, StepType], Statements], inexpressible: list[str]
 ) -> Statements:
+    """Return the steps' SQL. For each step that has none, add a comment to `inexpressible`."""
     statements = []
     for step in steps:
         try:
@@ -69,13 +73,15 @@ def _express(
             _require_printable(written)
             statements += written
         except Inexpressible as reason:
-            gaps += _comment(f"not expressible in Spark SQL: {step.summary}: {reason}")
+            inexpressible += _comment(f"not expressible in Spark SQL: {step.summary}: {reason}")
     return statements
 
 
 def _require_printable(statements: Statements) -> None:
     if any(_LOG_COMMAND.search(each) for each in statements if not each.startswith("-- ")):
-        raise Inexpressible("a name holds text that a terminal or a CI log would obey, and names have no escapes")
+        raise Inexpressible(
+            "a name contains text that a terminal or a CI log would run as a command, and SQL cannot escape it"
+        )
 
 
 def _terminated(statements: Statements) -> Iterable[str]:
@@ -84,6 +90,9 @@ def _terminated(statements: Statements) -> Iterable[str]:
 
 
 def _comment(text: str) -> list[str]:
-    """Spark substitutes variables in comments too, and a final backslash would comment out the next line."""
+    """Turn text into SQL comments that are safe to run.
+
+    Spark substitutes variables even in comments, and a final backslash would comment out the next line.
+    """
     lines = (_CONTROL.sub(" ", line).replace("${", "$ {").replace("##[", "## [") for line in text.splitlines())
     return [f"-- {line}." if line.rstrip().endswith("\\") else f"-- {line}" for line in lines]

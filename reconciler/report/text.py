@@ -1,4 +1,4 @@
-"""A plan and its results, for people."""
+"""Renders a plan and its results as text."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,7 +16,7 @@ from reconciler.report.lines import Line, Tone
 
 INDENT = "    "
 WIDTH = 100
-"""Where lines fold when there is no terminal to ask. A comment's code blocks scroll sideways beyond about this."""
+"""Where lines wrap if there is no terminal. Beyond about this, a comment's code blocks scroll sideways."""
 
 _MARGIN = re.compile(r" *(?:[-+~!x] (?:\w+  +)?)?")
 _TONES: dict[str, Tone] = {"+": "add", "~": "change", "-": "remove"}
@@ -27,14 +27,14 @@ _MOST_ALIKE = 3
 
 
 def table_sign(table: TablePlan) -> str:
-    """`+` to create, `~` to change, `-` to drop, `x` if it can have no step, and `!` with only hazards."""
+    """Return `+` to create, `~` to change or `-` to drop. With no steps: `x` if blocked or failed, else `!`."""
     if not table.steps:
         return "x" if table.blocked or table.error else "!"
     return table.steps[0].sign if isinstance(table.steps[0], CreateTable | DropTable) else "~"
 
 
 def grouped(tables: Iterable[TablePlan]) -> list[list[TablePlan]]:
-    """Many tables with the same lines, as after a change of defaults, are read once."""
+    """Group the tables whose lines are the same, as after a change of defaults, if there are more than a few."""
     alike = defaultdict(list)
     for table in tables:
         alike[tuple(table_lines(table))].append(table)
@@ -50,7 +50,7 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
             yield Line(f"{table_sign(table)} {title}".rstrip(), "title")
         else:
             names = ", ".join(show_table(each.name) for each in group)
-            yield from folded([Line(f"{table_sign(table)} {len(group):,} tables: {names}", "title")], WIDTH)
+            yield from wrap_lines([Line(f"{table_sign(table)} {len(group):,} tables: {names}", "title")], WIDTH)
         yield from table_lines(table)
         yield Line()
     if len(plan.tables) > _SCREENFUL:
@@ -61,7 +61,7 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
 
 
 def _recap(plan: Plan) -> Iterator[Line]:
-    """What must not be missed, for when it has scrolled away."""
+    """List the destructive steps and failures again at the end of a long plan, whose start has scrolled away."""
     tables = defaultdict(list)
     for table in plan.tables:
         reasons = [step.label for step in table.steps if step.destructive]
@@ -79,7 +79,7 @@ def table_lines(table: TablePlan) -> Iterator[Line]:
     for block in table.blocked:
         yield from _notice_lines("x blocked: ", block, "remove")
     if table.error:
-        yield from _wrapped("x error: ", table.error, "remove")
+        yield from _message_lines("x error: ", table.error, "remove")
 
 
 def _step_lines(step: Step) -> Iterator[Line]:
@@ -95,24 +95,25 @@ def _step_lines(step: Step) -> Iterator[Line]:
 def _notice_lines(mark: str, notice: Notice, tone: Tone) -> Iterator[Line]:
     first, newline, rest = notice.message.partition("\n")
     sentence = first.removesuffix(":")
-    return _wrapped(mark, f"{sentence}  [{notice.code}]{first[len(sentence) :]}{newline}{rest}", tone)
+    return _message_lines(mark, f"{sentence}  [{notice.code}]{first[len(sentence) :]}{newline}{rest}", tone)
 
 
-def _wrapped(mark: str, message: str, tone: Tone) -> Iterator[Line]:
+def _message_lines(mark: str, message: str, tone: Tone) -> Iterator[Line]:
     first, *rest = message.split("\n")
     yield Line(f"    {mark}{first}", tone)
     yield from (Line(f"      {line}") for line in rest)
 
 
 def totals(plan: Plan) -> str:
-    return " ".join([f"Plan: {pending}." if (pending := work(plan)) else "No changes.", *remainder(plan)])
+    return " ".join([f"Plan: {pending}." if (pending := step_counts(plan)) else "No changes.", *unlisted_tables(plan)])
 
 
 def has_hazard(table: TablePlan, code: Code) -> bool:
     return any(hazard.code == code for hazard in table.hazards)
 
 
-def work(plan: Plan) -> str:
+def step_counts(plan: Plan) -> str:
+    """Return a text such as "2 to create, 1 to drop (1 destructive step)", or "" if there is nothing to count."""
     signs = Counter(table_sign(table) for table in plan.tables)
     counts = {
         "to create": signs["+"],
@@ -127,8 +128,8 @@ def work(plan: Plan) -> str:
     return shown + (f" ({count(destructive, 'destructive step')})" if destructive else "")
 
 
-def remainder(plan: Plan) -> Iterator[str]:
-    """Sentences on the tables that the plan does not list."""
+def unlisted_tables(plan: Plan) -> Iterator[str]:
+    """Yield sentences that count the tables that are up to date, and those that have no file."""
     if plan.up_to_date:
         state = "unchanged" if plan.base else "up to date"
         yield f"{count(plan.up_to_date, 'table')} {'is' if plan.up_to_date == 1 else 'are'} {state}."
@@ -144,8 +145,8 @@ def base_caveat(ref: str) -> str:
     )
 
 
-def folded(lines: Iterable[Line], width: int) -> Iterator[Line]:
-    """Long lines break between words, and go on under their own text."""
+def wrap_lines(lines: Iterable[Line], width: int) -> Iterator[Line]:
+    """Break long lines between words, and indent each continuation to where the line's text starts."""
     for line in lines:
         if len(line.text) <= width:
             yield line
@@ -158,13 +159,13 @@ def folded(lines: Iterable[Line], width: int) -> Iterator[Line]:
 def result_lines(result: TableResult) -> Iterator[Line]:
     yield Line(f"{'x' if result.failed else '✓'} {show_table(result.name)}", "remove" if result.failed else "add")
     for done in result.done:
-        yield from _wrapped("", done.message, "plain")
+        yield from _message_lines("", done.message, "plain")
         if done.put_off:
-            yield from _wrapped("! put off: ", done.put_off, "warn")
+            yield from _message_lines("! put off: ", done.put_off, "warn")
     for block in result.blocked:
         yield from _notice_lines("x blocked: ", block, "remove")
     for error in result.errors:
-        yield from _wrapped("x error: ", error, "remove")
+        yield from _message_lines("x error: ", error, "remove")
 
 
 def _failed(plan: Plan, results: Sequence[TableResult]) -> set[TableName]:

@@ -33,7 +33,7 @@ from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.tasks import TASKS, task_of
 from reconciler.ownership.messages import newly_unchecked
 from reconciler.run import git
-from reconciler.run.session import Session, explain
+from reconciler.run.session import Session, log_and_describe
 from reconciler.runtime.job import Job
 
 _ATTEMPTS = 5
@@ -41,19 +41,21 @@ _WORKERS = 8
 
 
 class _Stop(Exception):
-    """The table is not as it was reviewed, so none of its remaining steps may run."""
+    """Raised when a table is no longer as it was reviewed, so that none of its remaining steps runs."""
 
     def __init__(self, *blocks: Block) -> None:
         self.blocks = blocks
 
 
 def new_stamp(root: Path) -> RunStamp:
+    """Return the id, time and git commit under which this apply appears in the tables' histories."""
     commit = git.head(root) or os.environ.get("GITHUB_SHA")
     labels = tuple(label_of(task.step) for task in TASKS)
     return RunStamp(uuid.uuid4().hex[:12], datetime.now(UTC).isoformat(timespec="milliseconds"), commit, labels)
 
 
 def require_applicable(session: Session, plan: Plan) -> None:
+    """Raise unless the plan was made against this session's catalog."""
     if plan.base is not None:
         raise ReconcileError(
             f"this plan was made against the files at {plan.base}, not a catalog, so it cannot be applied"
@@ -70,34 +72,34 @@ def apply_plan(
     jobs: int | None = None,
     on_result: Callable[[TableResult], None] = lambda result: None,
 ) -> list[TableResult]:
-    """One table's failure is that table's alone. Results come to `on_result` as they finish."""
+    """Apply the plan's tables in parallel, and pass each result to `on_result` as soon as it is known.
+
+    A table that fails does not stop the others.
+    """
     require_applicable(session, plan)
     tables = [table for table in plan.tables if table.steps]
     gains = {table.name: step.gain for table in tables for step in table.steps if isinstance(step, Compact)}
-    rationed = job.budget.bytes_left is not None
-    if rationed or job.budget.seconds_left is not None:
+    limits_bytes = job.budget.bytes_left is not None
+    if limits_bytes or job.budget.seconds_left is not None:
         tables.sort(key=lambda table: -gains.get(table.name, 0))
-    # What changes who is whose neighbour goes first. Renames lead, since they free names that other tables take.
-    renaming = [table for table in tables if table.renames]
-    over_files = [table for table in tables if _may_create_over_files(table)]
     runs = {
         table.name: _TableRun(session, table, plan.maintenance_only, job, TableResult(table.name)) for table in tables
     }
     pool = ThreadPoolExecutor(jobs or _WORKERS)
-    # Tables that share --max-rewrite take turns, or the quickest to start would use it up, not the most useful.
-    in_turn = ThreadPoolExecutor(1) if rationed and jobs != 1 else pool
+    # Under --max-rewrite, compactions run one at a time, so that the most useful one gets the budget first.
+    compactions = ThreadPoolExecutor(1) if limits_bytes and jobs != 1 else pool
     unreported = dict(runs)
     try:
-        for early in filter(None, (renaming, over_files)):
-            list(pool.map(lambda table: runs[table.name].define(), early))
+        for early in _early_batches(tables):
+            list(pool.map(lambda table: runs[table.name].apply_definition(), early))
             session.forget_neighbours()
-        started = [(in_turn if name in gains else pool).submit(run.finish) for name, run in runs.items()]
+        started = [(compactions if name in gains else pool).submit(run.apply_all) for name, run in runs.items()]
         for finished in as_completed(started):
             on_result(unreported.pop(finished.result().name).result)
     finally:
         if unreported:  # Ctrl-C: start nothing more, let running steps tidy up, and say how far each table got
             job.cancelled.set()
-        in_turn.shutdown(cancel_futures=True)
+        compactions.shutdown(cancel_futures=True)
         pool.shutdown(cancel_futures=True)
         for run in unreported.values():
             if run.result.done or run.result.failed:
@@ -105,8 +107,21 @@ def apply_plan(
     return [run.result for run in runs.values()]
 
 
+def _early_batches(tables: list[TablePlan]) -> list[list[TablePlan]]:
+    """Return the batches of tables whose definitions must be applied before any other step.
+
+    These change which tables share a folder. Renames come first, because another table may take the old name.
+    """
+    renaming = [table for table in tables if table.renames]
+    over_files = [table for table in tables if _may_create_over_files(table)]
+    return [batch for batch in (renaming, over_files) if batch]
+
+
 def _may_create_over_files(table: TablePlan) -> bool:
-    """A new Hive table takes the files in its `location` for its rows, even if another table was about to drop them."""
+    """Return whether the plan creates a Hive table at a given `location`.
+
+    Any files there become the new table's rows, even if another table's drop was about to delete them.
+    """
     return not TRAITS[table.declaration.format].lists_its_files and any(
         isinstance(step, CreateTable) and step.definition.location for step in table.steps
     )
@@ -114,13 +129,15 @@ def _may_create_over_files(table: TablePlan) -> bool:
 
 @dataclass
 class _TableRun:
+    """Applies one table's steps, and collects what happened in `result`."""
+
     session: Session
     plan: TablePlan
     maintenance_only: bool
     job: Job
     result: TableResult
     defined: bool | None = None
-    """Whether the definition is in place; None until that has been tried."""
+    """Whether the definition change or the drop succeeded. None until it has been tried."""
     in_doubt: bool = False
     """A step has failed or found unreadable metadata, so the table's later steps delete nothing."""
 
@@ -130,7 +147,8 @@ class _TableRun:
         self.backend = self.session.backend(self.plan.declaration.format)
         self.settle = partial(self.session.settle, self.plan.declaration.format, self.plan.name)
 
-    def define(self) -> bool:
+    def apply_definition(self) -> bool:
+        """Apply the definition change or the drop, unless that was tried already, and return whether it succeeded."""
         if self.defined is None:
             declaration = self.plan.declaration
             if self.maintenance_only:
@@ -141,23 +159,26 @@ class _TableRun:
                 self.defined = self._attempt(partial(self._change_definition, declaration))
         return self.defined
 
-    def finish(self) -> TableResult:
-        if not self.define():
+    def apply_all(self) -> TableResult:
+        if not self.apply_definition():
             return self.result
         for step in (each for each in self.plan.steps if isinstance(each, MaintenanceStep)):
             if self.in_doubt and self.format.deletes(step):
-                why = "nothing is deleted after a step of the same table has gone wrong. The next run tries again"
+                why = "an earlier step on this table went wrong, so nothing more is deleted. The next run tries again"
                 self.result.done.append(Done(f"{step.label}: not run", put_off=why))
             elif not self._attempt(partial(self._maintain, step), step):
                 break
         return self.result
 
     def _attempt(self, work: Callable[[], None], step: Step | None = None) -> bool:
-        """Whether the table's later steps may run. After failed maintenance, those that delete nothing may."""
+        """Run `work`, retrying after a `Conflict`, and return whether the table's later steps may run.
+
+        After a maintenance step has failed with a known outcome, the later steps that delete nothing may still run.
+        """
         try:
             for attempts_left in reversed(range(_ATTEMPTS)):
                 if self.job.cancelled.is_set():
-                    self.result.errors.append("stopped before all of its steps had run")
+                    self.result.errors.append("the run was stopped before all of this table's steps had run")
                     return False
                 try:
                     work()
@@ -169,7 +190,7 @@ class _TableRun:
             self.result.blocked += stop.blocks
             return False
         except Exception as error:
-            self.result.errors.append((f"{step.label}: " if step else "") + explain(error))
+            self.result.errors.append((f"{step.label}: " if step else "") + log_and_describe(error))
             self.in_doubt = True
             return step is not None and not isinstance(error, UnknownOutcome)
         return True
@@ -202,10 +223,11 @@ class _TableRun:
         if live is not None:
             _require_unchanged(differences(self.plan.basis, outline(declared, live)))
         elif self.plan.basis:
-            self.session.forget_neighbours()  # it has gone since the plan, perhaps only to another name
-        if isinstance(today := self.session.checked_out(declared), DeclaredDrop):  # it may have withdrawn a waiver
-            allow = tuple(code for code in declared.allow if code in today.allow)
-            declared = replace(declared, allow=allow, owns_files=declared.owns_files and today.owns_files)
+            self.session.forget_neighbours()  # the table has gone since the plan, but may only have been renamed
+        # The checked-out file may have withdrawn an `allow` or `owns_files` that the saved plan still has.
+        if isinstance(current := self.session.checked_out(declared), DeclaredDrop):
+            allow = tuple(code for code in declared.allow if code in current.allow)
+            declared = replace(declared, allow=allow, owns_files=declared.owns_files and current.owns_files)
         findings = self.settle(live, facts, partial(self.format.plan_drop, declared, live, facts))
         if findings.blocked:
             raise _Stop(*findings.blocked)
@@ -219,17 +241,20 @@ class _TableRun:
         self.result.done.append(self.backend.drop(declared.name, live, step, self.job))
 
     def _require_still_wanted(self, steps: Sequence[Step]) -> None:
-        """A saved plan may be older than the checkout in which it is applied."""
+        """Stop if the checked-out file no longer asks for a step that loses data. A saved plan may be older."""
         for step in losing_steps(steps):
             if not asks_for(self.session.checked_out(self.plan.declaration), step):
                 raise _Stop(_no_longer_allowed(step))
 
-    def _permitted(self, step: MaintenanceStep, live: LiveTable, facts: Facts) -> Policy:
-        """The policy to run `step` under. The planned file, the checked-out one and the record must all allow it."""
+    def _permitted_policy(self, step: MaintenanceStep, live: LiveTable, facts: Facts) -> Policy:
+        """Return the policy to run `step` under.
+
+        The file as it was planned, the file as it is checked out, and the table's record must all allow the step.
+        """
         planned = self.plan.declaration
         files: list[Declaration | None] = [planned]
-        if self.format.deletes(step) and (today := self.session.checked_out(planned)) != planned:
-            files.append(today)
+        if self.format.deletes(step) and (current := self.session.checked_out(planned)) != planned:
+            files.append(current)
         for file in files:
             policy, findings = self.settle(live, facts, partial(permitted_policy, file, live, facts))
             if not task_of(step).permits(policy, step, live):
@@ -247,7 +272,7 @@ class _TableRun:
 
         facts = Facts()
         rule_context = RuleContext(
-            live, self._permitted(reviewed, live, facts), facts, datetime.now(UTC), self.session.engines
+            live, self._permitted_policy(reviewed, live, facts), facts, datetime.now(UTC), self.session.engines
         )
         findings = self.settle(live, rule_context.facts, partial(self.format.plan_maintenance, reviewed, rule_context))
         self.result.blocked += [block for block in findings.blocked if block not in self.plan.blocked]

@@ -1,4 +1,4 @@
-"""The declarations at an earlier commit."""
+"""Loads the declarations at an earlier commit, for `--changed`, `--base` and the check for an older checkout."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -21,21 +21,21 @@ from reconciler.run.git import files_at
 class Baseline:
     declarations: dict[TableName, Declaration]
     invalid: frozenset[str] = frozenset()
-    """The files that did not validate then. Today's stand in for them."""
+    """The files that were invalid at that commit. Their current versions were loaded instead."""
     other_catalog: bool = False
-    """Whether a run may have reached another catalog then, so that no table can count as unchanged."""
+    """Whether a run may have used another catalog at that commit. If so, every table counts as changed."""
 
     def invalid_file(self, declaration: Declaration) -> str | None:
-        """What keeps us from knowing how this table was declared."""
-        return next((file for file in sorted(self.invalid) if shapes(file, declaration.source.file)), None)
+        """Return an invalid file that hides how this table was declared, if there is one."""
+        return next((file for file in sorted(self.invalid) if affects(file, declaration.source.file)), None)
 
     def differs(self, declaration: Declaration) -> bool:
         same = self.declarations.get(declaration.name) == declaration
         return not same or self.other_catalog or bool(self.invalid_file(declaration))
 
 
-def shapes(file: str, table_file: str) -> bool:
-    """Whether `file` has a say in what `table_file` declares."""
+def affects(file: str, table_file: str) -> bool:
+    """Return whether `file` is `table_file` itself, reconcile.yaml, or a defaults file that it inherits from."""
     if basename(file).lower() in DEFAULTS_FILES:
         return table_file.startswith(dirname(file) + "/")
     return file in (PROJECT_FILE, table_file)
@@ -46,7 +46,10 @@ def _by_name(declarations: Iterable[Declaration]) -> dict[TableName, Declaration
 
 
 def _is_other_catalog(project: Project, files: dict[str, bytes]) -> bool:
-    """Becoming the first environment counts too: a run that names none used to go elsewhere."""
+    """Return whether the environment's catalog is not the one that `files` give it.
+
+    That is also so if the environment has become the first, because a run without --env used to go to another.
+    """
     name, loaders = project.environment.name, (Loader(project.root, files), Loader(project.root))
     then, now = (loader.environment(name, connect=False)[0] for loader in loaders)
     was_first, is_first = (next(iter(loader.environments)) == name for loader in loaders)
@@ -55,7 +58,10 @@ def _is_other_catalog(project: Project, files: dict[str, bytes]) -> bool:
 
 
 def with_undeclared(plan: Plan, project: Project, baseline: Baseline) -> Plan:
-    """Whoever deletes a file, or edits its `table`, may think that this drops or renames the table."""
+    """Add a hazard for each table that has lost its file since the baseline.
+
+    Someone who deletes a file, or edits its `table`, may wrongly expect that to drop or rename the table.
+    """
     known = {each.name for each in project.declarations}
     known.update(name for each in project.declarations if isinstance(each, DeclaredTable) for name in each.renamed_from)
     known.update(table.name for table in plan.tables)
@@ -72,7 +78,7 @@ def with_undeclared(plan: Plan, project: Project, baseline: Baseline) -> Plan:
 
 
 def load_baseline(project: Project, commit: str) -> Baseline:
-    """Mistakes of the past are no error: the change under review may be what mends them."""
+    """Load the project as it was at `commit`. Invalid files are no error, as the change under review may fix them."""
     files = files_at(project.root, commit, lambda file: file == PROJECT_FILE or is_table_file(file))
     invalid: frozenset[str] = frozenset()
     while True:
@@ -85,7 +91,7 @@ def load_baseline(project: Project, commit: str) -> Baseline:
             return Baseline({})
         if not found and PROJECT_FILE in invalid:
             return Baseline(_by_name(project.declarations), invalid)
-        # A file that fails in today's form too lacks a variable or an environment of today's reconcile.yaml.
+        # If a file's current version fails too, it needs a variable or an environment of the current reconcile.yaml.
         for file in found or {PROJECT_FILE}:
             invalid |= {file}
             files.pop(file, None)

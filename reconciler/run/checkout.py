@@ -1,7 +1,7 @@
-"""Keeps an older checkout from bringing back a drop or a shorter retention that a later commit took back.
+"""Stops an older checkout from applying a drop or a shorter retention that a later commit has reverted.
 
-Git's history decides where the clone has it. A clone that is one commit deep has none, so each table's record also
-lists the commits that came before the one last applied. Only when neither settles it are the commits' times compared.
+Git's history says which commit is later, if the clone has it. A shallow clone does not, so each table's record also
+lists the commits before the one that was last applied. Commit times are compared only if neither of these decides.
 """
 
 import os
@@ -26,7 +26,7 @@ from reconciler.maintenance.permitted import file_permits
 from reconciler.maintenance.policy import policy_settings
 from reconciler.project.sources import DEFAULTS_FILES, PROJECT_FILE
 from reconciler.run import git
-from reconciler.run.baseline import load_baseline, shapes
+from reconciler.run.baseline import affects, load_baseline
 from reconciler.run.session import Session
 
 _NEAREST_ANCESTORS = 10
@@ -35,7 +35,7 @@ _CLOCK_TOLERANCE = 300
 
 
 class Checkout:
-    """The project's working tree. Git is first asked when a table has steps."""
+    """The project's working tree. Git is not run until a table has steps."""
 
     def __init__(self, session: Session) -> None:
         project = session.project
@@ -51,7 +51,7 @@ class Checkout:
 
     @cached_property
     def _ancestors(self) -> dict[str, None]:
-        """Nearest first. The parents are known even where the clone stops at HEAD."""
+        """The ids of HEAD's ancestors, nearest first. The parents are known even in a clone that stops at HEAD."""
         assert self._head is not None
         return dict.fromkeys(each[:ID_LENGTH] for each in (*self._head.parents, *git.ancestors(self._root)))
 
@@ -61,7 +61,7 @@ class Checkout:
 
     @cached_property
     def _edited_shared_files(self) -> list[str]:
-        """Those that have a say in other files' tables."""
+        """The edited files that affect other files' tables: reconcile.yaml and the defaults."""
         return [file for file in self._edited_files if file == PROJECT_FILE or basename(file).lower() in DEFAULTS_FILES]
 
     @cached_property
@@ -69,52 +69,54 @@ class Checkout:
         return git.branches_ahead(self._root)
 
     def commit_to_record(self, declaration: Declaration, live: LiveTable | None) -> Commit | None:
-        """The commit for the table's record to hold once this checkout's steps are applied."""
-        head, applied = self._head, self._applied(live)
+        """Return the commit that the table's record should hold once this checkout's steps are applied."""
+        head, applied = self._head, self._last_applied(live)
         if head is None:
             return replace(applied, edited=True) if applied else None
-        is_older = applied and self._standing(applied, declaration) == "lacks"
+        is_older = applied and self._compare_with(applied, declaration) == "lacks"
         if applied and is_older and self._fork_point(applied.id) in (None, head.id):
             return applied
         id_ = head.id[:ID_LENGTH]
         known = (*islice(self._ancestors, _NEAREST_ANCESTORS), *((applied.id, *applied.earlier) if applied else ()))
         earlier = tuple(each for each in dict.fromkeys(known) if each != id_)[:MOST_EARLIER]
-        # Times never go back, whatever the committers' clocks said.
+        # The recorded time never decreases, even if a committer's clock was wrong.
         when = max(min(head.time or 0, int(time.time())), (applied and applied.time) or 0)
         return Commit(id_, when or None, self._is_edited(declaration), earlier)
 
     def blocks(self, declaration: Declaration, live: LiveTable | None, steps: Sequence[Step]) -> Iterator[Block]:
-        """At most one block, if the steps would lose something only because the checkout lacks a later commit."""
-        if live is None or not (losing := losing_steps(steps)):
+        """Yield one block if the steps would lose data only because the checkout lacks a later commit."""
+        if live is None or not (risky := losing_steps(steps)):
             return
-        applied = self._applied(live)
+        applied = self._last_applied(live)
         if self._head is None:
             if applied:
-                yield _without_git(losing, applied)
+                yield _without_git(risky, applied)
             return
-        if applied and self._standing(applied, declaration) != "has":
+        if applied and self._compare_with(applied, declaration) != "has":
             fork = self._fork_point(applied.id)
-            if stale := self._inherited(losing, declaration, fork):
-                yield _older(stale, *self._why_older(applied, fork))
+            if stale := self._already_asked_at(risky, declaration, fork):
+                yield _older_checkout(stale, *self._why_older(applied, fork))
                 return
         for branch in self._branches_ahead:
             if fork := self._fork_point(branch):
                 newest = self._declared_at(branch, declaration)
-                if stale := [step for step in self._inherited(losing, declaration, fork) if takes_back(newest, step)]:
-                    yield _behind(stale, branch)
+                if stale := [
+                    step for step in self._already_asked_at(risky, declaration, fork) if takes_back(newest, step)
+                ]:
+                    yield _behind_branch(stale, branch)
                     return
 
     def maintenance_block(self, declaration: Declaration, live: LiveTable, step: MaintenanceStep) -> Block | None:
-        """A later commit that keeps more counts as soon as git shows it, though no apply has recorded it yet."""
+        """Block a step that a later commit on the branch no longer allows, even if no apply has recorded that yet."""
         for branch in self._branches_ahead:
             if fork := self._fork_point(branch):
                 then, now = (file_permits(self._declared_at(each, declaration), step, live) for each in (fork, branch))
                 if then and not now:
-                    return _behind([step], branch)
+                    return _behind_branch([step], branch)
         return None
 
-    def _applied(self, live: LiveTable | None) -> Commit | None:
-        """A record of version 1 names no commit, but the table's history does."""
+    def _last_applied(self, live: LiveTable | None) -> Commit | None:
+        """Return the commit last applied to the table. A record of version 1 lacks it, so the history is read."""
         if live is None or live.record is None:
             return None
         if live.record.revision:
@@ -125,10 +127,10 @@ class Checkout:
 
     def _is_edited(self, declaration: Declaration) -> bool:
         file = declaration.source.file
-        return file in self._edited_files or any(shapes(each, file) for each in self._edited_shared_files)
+        return file in self._edited_files or any(affects(each, file) for each in self._edited_shared_files)
 
-    def _standing(self, applied: Commit, declaration: Declaration) -> Literal["has", "lacks", "may lack"]:
-        """Whether the checkout has the change that was last applied to the table."""
+    def _compare_with(self, applied: Commit, declaration: Declaration) -> Literal["has", "lacks", "may lack"]:
+        """Return whether this checkout contains the change that was last applied to the table."""
         head = self._head
         assert head is not None
         id_ = head.id[:ID_LENGTH]
@@ -145,8 +147,11 @@ class Checkout:
             return "has"
         return "has" if applied.time < head.time < time.time() + _CLOCK_TOLERANCE else "may lack"
 
-    def _inherited(self, steps: list[Step], declaration: Declaration, fork: str | None) -> list[Step]:
-        """The steps that the file asked for already at `fork`, or at HEAD. The others are this checkout's own doing."""
+    def _already_asked_at(self, steps: list[Step], declaration: Declaration, fork: str | None) -> list[Step]:
+        """Return the steps that the file already asked for at `fork`, or at HEAD if that is None.
+
+        The other steps were added in this checkout, so no later commit can have reverted them.
+        """
         assert self._head is not None
         fork = fork or self._head.id
         if fork == self._head.id and not self._is_edited(declaration):
@@ -159,7 +164,7 @@ class Checkout:
         return same_table(self._baseline(commit).declarations, declaration)
 
     def _why_older(self, applied: Commit, fork: str | None) -> tuple[str, str]:
-        """The reason for the block, and the way out."""
+        """Return the reason for the block, and what the user can do about it."""
         assert self._head is not None
         again = "If you do mean to go back, make a new commit"
         if self._head.id.startswith(applied.id):
@@ -168,12 +173,12 @@ class Checkout:
         if fork:
             why = f"the table was last applied from commit {applied.id}, which this checkout lacks"
             return why, f"Check out or merge that commit. {again} on top of it, as `git revert` does"
-        why = f"the table was last applied from commit {applied.id}, and nothing shows this checkout to be later"
+        why = f"the table was last applied from commit {applied.id}, which may be newer than this checkout"
         return why, f"Run from the newest commit, with its history (`fetch-depth: 0` in a workflow). {again}"
 
 
 def same_table(declarations: dict[TableName, Declaration], declaration: Declaration) -> Declaration | None:
-    """The one of `declarations` that speaks of the same table, before or after a rename."""
+    """Return the one of `declarations` that is about the same table, before or after a rename."""
     former = declaration.renamed_from if isinstance(declaration, DeclaredTable) else ()
     if found := next((declarations[name] for name in (declaration.name, *former) if name in declarations), None):
         return found
@@ -195,14 +200,16 @@ def _losses(steps: Sequence[Step]) -> str:
     return some(list(map(describe, steps)))
 
 
-def _older(steps: Sequence[Step], why: str, way_out: str) -> Block:
+def _older_checkout(steps: Sequence[Step], why: str, way_out: str) -> Block:
     message = f"this checkout is out of date, and would lose data ({_losses(steps)}): {why}. {way_out}."
     return Block(Code.OLDER_CHECKOUT, message)
 
 
-def _behind(steps: Sequence[Step], ref: str) -> Block:
+def _behind_branch(steps: Sequence[Step], ref: str) -> Block:
     branch = ref.removeprefix("refs/heads/").removeprefix("refs/remotes/")
-    return _older(steps, f"{branch} has a later commit that takes this back", f"Check out or merge the tip of {branch}")
+    return _older_checkout(
+        steps, f"{branch} has a later commit that reverts this", f"Check out or merge the tip of {branch}"
+    )
 
 
 def _without_git(steps: Sequence[Step], applied: Commit) -> Block:

@@ -1,4 +1,4 @@
-"""Reads a project's past from git."""
+"""Reads a project's history by running git."""
 
 import io
 import os
@@ -16,7 +16,7 @@ _DEEPEN = "This clone is shallow: run `git fetch --unshallow`, or give actions/c
 
 
 def _git(root: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
-    """None if git's answer is no."""
+    """Run git and return its output. Return None if it exits with 1, which means "no" or "not found"."""
     try:
         done = subprocess.run(["git", *arguments], cwd=root, input=stdin, capture_output=True, check=False)
     except FileNotFoundError as error:
@@ -41,7 +41,7 @@ def find_commit(root: Path, ref: str) -> str:
 
 
 def head(root: Path) -> str | None:
-    """None with no git, no repository or no commit."""
+    """Return the id of HEAD, or None if there is no git, no repository or no commit."""
     return _ask(root, "rev-parse", "HEAD").strip() or None
 
 
@@ -53,7 +53,7 @@ def merge_base(root: Path, ref: str) -> str:
 
 
 def files_at(root: Path, commit: str, wanted: Callable[[str], bool]) -> dict[str, bytes]:
-    """The content of the wanted files under `root`, by their paths from it."""
+    """Return the content at `commit` of each wanted file under `root`, by its path from `root`."""
     objects = {}
     for entry in (_git(root, "ls-tree", "-r", "-z", commit) or b"").split(b"\0")[:-1]:
         about, _, path = entry.partition(b"\t")
@@ -72,7 +72,7 @@ def files_at(root: Path, commit: str, wanted: Callable[[str], bool]) -> dict[str
 
 
 def folder_in_repository(root: Path) -> str:
-    """The path from the repository's top to `root`, with a final slash. Empty at the top, and with no repository."""
+    """Return the path of `root` in its repository, with a final slash. It is "" at the top or with no repository."""
     return _ask(root, "rev-parse", "--show-prefix").removesuffix("\n")
 
 
@@ -85,7 +85,7 @@ class Head:
 
 
 def _ask(root: Path, *arguments: str) -> str:
-    """Git's answer, or nothing if there is no git, no repository or no such commit."""
+    """Return git's output, or "" if there is no git, no repository or no such commit."""
     try:
         return os.fsdecode(_git(root, *arguments) or b"")
     except ReconcileError:
@@ -93,7 +93,7 @@ def _ask(root: Path, *arguments: str) -> str:
 
 
 def describe_head(root: Path) -> Head | None:
-    """Reads the commit object itself, which names its parents even in a clone that does not have them."""
+    """Read HEAD's commit object, which names its parents even in a clone that does not have them."""
     if (id_ := head(root)) is None:
         return None
     headers, _, message = _ask(root, "cat-file", "commit", id_).partition("\n\n")
@@ -102,17 +102,20 @@ def describe_head(root: Path) -> Head | None:
 
 
 def ancestors(root: Path) -> list[str]:
-    """The commits before HEAD that the clone has, latest first."""
+    """Return the commits before HEAD that the clone has, latest first."""
     return _ask(root, "rev-list", "HEAD", "--").split()[1:]
 
 
 def fork_point(root: Path, commit: str) -> str | None:
-    """The latest commit that HEAD shares with `commit`, if the clone has enough history to tell."""
+    """Return the latest commit that HEAD shares with `commit`, or None if the clone has too little history."""
     return _ask(root, "merge-base", "--end-of-options", commit, "HEAD").strip() or None
 
 
 def branches_ahead(root: Path) -> list[str]:
-    """The current branch's upstream or, with no current branch, the default branches, if they have more than HEAD."""
+    """Return the current branch's upstream if it has commits that HEAD lacks.
+
+    With a detached HEAD, the default branches (main, master and origin's HEAD) are checked instead.
+    """
     if _ask(root, "symbolic-ref", "--quiet", "HEAD"):
         names = _ask(root, "rev-parse", "--symbolic-full-name", "@{upstream}").split()
     else:
@@ -122,7 +125,7 @@ def branches_ahead(root: Path) -> list[str]:
 
 
 def uncommitted_files(root: Path) -> list[str]:
-    """The project's files that differ from HEAD or are not in it, by their paths from `root`."""
+    """Return the project's files that differ from HEAD or are not in it, by their paths from `root`."""
     options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored"]
     listed = _ask(root, "--no-optional-locks", "status", *options, "--", PROJECT_FILE, TABLES).split("\0")[:-1]
     prefix = folder_in_repository(root) if listed else ""

@@ -1,4 +1,4 @@
-"""Writes the files of live tables into a project."""
+"""`reconcile import`: writes a YAML file into the project for each live table."""
 
 import os
 from collections import defaultdict
@@ -16,7 +16,7 @@ from reconciler.project.json_schema import schema_file, schema_text
 from reconciler.project.project import Loader
 from reconciler.project.reimport import OldFile
 from reconciler.project.scaffold import create_file
-from reconciler.run.session import Session, explain, select
+from reconciler.run.session import Session, log_and_describe, select
 from reconciler.runtime.threads import workers
 
 
@@ -32,7 +32,7 @@ def import_tables(session: Session, patterns: Sequence[str], *, force: bool) -> 
     among = f"table in environment {session.project.environment.name}"
     chosen = select(listed, lambda each: each[0], patterns, among)
     importer = _Importer(session, {name for name, _ in listed}, force)
-    with workers(max(session.backend(format_).concurrency for format_ in session.formats)) as pool:
+    with workers(session.concurrency) as pool:
         for found in pool.map(lambda each: importer.observe(*each), chosen):
             yield importer.write(found) if isinstance(found, LiveTable) else found
 
@@ -68,14 +68,14 @@ class _Importer:
         try:
             found = self.session.backend(format_).observe(name)
         except Exception as error:
-            return Imported(name, "failed", explain(error))
+            return Imported(name, "failed", log_and_describe(error))
         if isinstance(found, LiveTable):
             return found
         return Imported(name, "skipped", f"it is {found.what}" if found else "it has just been dropped")
 
     def reason_to_skip(self, name: TableName) -> str | None:
-        if heir := self.awaiting_rename.get(name):
-            return f"{heir.source.file} renames it to {show_table(heir.name)}"
+        if renamer := self.awaiting_rename.get(name):
+            return f"{renamer.source.file} renames it to {show_table(renamer.name)}"
         if not (declared := self.declared.get(name)):
             return None
         if self.environment not in declared:
@@ -95,40 +95,41 @@ class _Importer:
     def write(self, live: LiveTable) -> Imported:
         try:
             old = self.declared.get(live.name, {}).get(self.environment)
-            file = self.sole_file(old.source) if old else self.free_file(live.name)
+            file = self.file_to_rewrite(old.source) if old else self.new_file(live.name)
             defaults = self.defaults.settings(dirname(file))
             owned = live.record and live.record.policy.owns_files and not self.defaults.owns_files(dirname(file), {})
             before, owned_in = self.old_file(old) if old else None, self.environment if owned else None
-            text, reason = table_file(live, file, defaults, self.scope(file), before, owned_in=owned_in)
+            text, reason = table_file(live, file, defaults, self.environments_key(file), before, owned_in=owned_in)
             if not (self.root / schema_file("table")).exists():
                 create_file(self.root, schema_file("table"), schema_text("table"))
             if old:
                 self.replace(file, text)
             elif not create_file(self.root, file, text):
-                raise ReconcileError(f"{file} appeared meanwhile: import the table again")
+                raise ReconcileError(f"{file} was created during the import. Import the table again")
         except Exception as error:
-            return Imported(live.name, "failed", explain(error))
+            return Imported(live.name, "failed", log_and_describe(error))
         return Imported(live.name, "written", f"{file}, as `definition: external`: {reason}" if reason else file)
 
-    def sole_file(self, source: Source) -> str:
+    def file_to_rewrite(self, source: Source) -> str:
+        """Return the file that declares a table. Raise if it also declares others, which a rewrite would lose."""
         if any(each.source.line != source.line for _, each in self.contents[source.file]):
             raise ReconcileError(f"{source.file} also declares other tables: remove this one from it, and import again")
         return source.file
 
     def old_file(self, declaration: Declaration) -> OldFile:
         if (document := self.loader.only_document(declaration.source.file)) is None:
-            raise ReconcileError(f"{declaration.source.file} changed meanwhile: import the table again")
+            raise ReconcileError(f"{declaration.source.file} changed during the import. Import the table again")
         return OldFile(document, declaration, self.reader)
 
-    def free_file(self, name: TableName) -> str:
-        """Names that differ only in letter case are one file on macOS and Windows."""
+    def new_file(self, name: TableName) -> str:
+        """Pick an unused path. Letter case is ignored, because macOS and Windows ignore it in file names."""
         free = (file for file in file_names(name) if file.casefold() not in self.taken)
         file = next(file for file in free if not os.path.lexists(self.root / file))
         self.taken.add(file.casefold())
         return file
 
-    def scope(self, file: str) -> list[str] | None:
-        """What the file must say under `environments`. One that is rewritten stays in those that it had."""
+    def environments_key(self, file: str) -> list[str] | None:
+        """Return the file's `environments`, or None if it needs none. A rewritten file keeps those that it had."""
         had = dict(self.contents[file])
         if any("environments" in each.source.key_lines for each in had.values()):
             return list(had)

@@ -1,6 +1,7 @@
 """Plans against the files at a git ref, with no catalog and no credentials.
 
-What only a catalog knows is tried both ways. A guard that blocks only at worst is reported as a hazard.
+Only the catalog knows whether a table has rows, so each table is planned twice: as empty (at best), and with rows (at
+worst). A block that appears only at worst is reported as a hazard.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +31,8 @@ from reconciler.run.baseline import Baseline
 from reconciler.run.planning import make_plan
 from reconciler.run.session import Session
 
-# The context is the table as the baseline would create it. At worst it has rows, and so every spec is in use.
+# The answers that replace the catalog's. Each is given the table as the baseline would create it. If that is assumed
+# to have rows, every partition spec counts as in use.
 _ASSUMED = Answers[LiveTable | None]()
 _ASSUMED.to(questions.CatalogLimits).by(lambda *_: questions.Limits())
 _ASSUMED.to(questions.EarlierDrop).by(lambda *_: DropTrace())
@@ -51,17 +53,18 @@ _ASSUMED.to(questions.TakenFolder).by(lambda *_: None)
 
 
 def plan_offline(project: Project, declarations: Sequence[Declaration], baseline: Baseline, ref: str) -> Plan:
+    """Plan `declarations` as if each live table were what its file in `baseline` would create."""
     changed = [each for each in declarations if baseline.differs(each)]
-    settled = {each.name: table for each in changed if (table := _without_diff(each, baseline, ref))}
-    compared = [each for each in changed if each.name not in settled]
+    incomparable = {each.name: table for each in changed if (table := _plan_without_comparing(each, baseline, ref))}
+    compared = [each for each in changed if each.name not in incomparable]
     assumed = _with_old_formats(baseline, compared)
     best, worst = (_plan(project, compared, assumed, at_worst) for at_worst in (False, True))
     at_best, at_worst = ({table.name: table for table in plan.tables} for plan in (best, worst))
-    doubted = (
-        _with_doubts(at_best.get(each.name, TablePlan(each, each.name)), at_worst.get(each.name), baseline)
+    planned = (
+        _with_unknowns(at_best.get(each.name, TablePlan(each, each.name)), at_worst.get(each.name), baseline)
         for each in compared
     )
-    tables = [*settled.values(), *(table for table in doubted if not table.is_quiet)]
+    tables = [*incomparable.values(), *(table for table in planned if not table.is_quiet)]
     return replace(
         best,
         tables=tuple(sorted(tables, key=lambda table: table.name)),
@@ -71,8 +74,8 @@ def plan_offline(project: Project, declarations: Sequence[Declaration], baseline
     )
 
 
-def _without_diff(declaration: Declaration, baseline: Baseline, ref: str) -> TablePlan | None:
-    """The plan of a table that there is nothing to compare with."""
+def _plan_without_comparing(declaration: Declaration, baseline: Baseline, ref: str) -> TablePlan | None:
+    """Return the plan of a drop, or of a table whose earlier definition is unknown. Return None for the others."""
     if isinstance(declaration, DeclaredDrop):
         return TablePlan(declaration, declaration.name, (UnmeasuredDrop(with_data=declaration.with_data),))
     before = baseline.declarations.get(declaration.name)
@@ -89,42 +92,43 @@ def _without_diff(declaration: Declaration, baseline: Baseline, ref: str) -> Tab
 
 
 def _plan(project: Project, declarations: Sequence[Declaration], baseline: Baseline, at_worst: bool) -> Plan:
-    backends: dict[FormatName, Any] = {format_: _Files(baseline, format_, at_worst) for format_ in FORMATS}
+    backends: dict[FormatName, Any] = {format_: _OfflineBackend(baseline, format_, at_worst) for format_ in FORMATS}
     with Session(project, backends=backends) as session:
         return make_plan(session, declarations, only="definition")
 
 
-def _with_doubts(table: TablePlan, at_worst: TablePlan | None, baseline: Baseline) -> TablePlan:
+def _with_unknowns(table: TablePlan, at_worst: TablePlan | None, baseline: Baseline) -> TablePlan:
+    """Add a hazard to the table's plan for each outcome that only the catalog can decide."""
     at_worst = at_worst or table
-    doubts = [
+    unknowns = [
         Hazard(Code.NEEDS_CATALOG, f"blocked if the table has rows: {block.message}", block.line)
         for block in at_worst.blocked
         if block not in table.blocked
     ]
-    if (before := _first_given_a_format(table.declaration, baseline)) and not table.blocked:
+    if (before := _before_format_version(table.declaration, baseline)) and not table.blocked:
         message = (
-            f"no `format_version` was declared for {show_table(before.name)}: "
-            "a table of an earlier format is upgraded for good, and one of a later format is blocked"
+            f"no `format_version` was declared for {show_table(before.name)} before. If the table has an earlier "
+            "format, it is upgraded, which cannot be undone. If it has a later one, this change is blocked"
         )
-        doubts.append(Hazard(Code.NEEDS_CATALOG, message, table.declaration.source.key_lines.get("format_version", 0)))
+        unknowns.append(
+            Hazard(Code.NEEDS_CATALOG, message, table.declaration.source.key_lines.get("format_version", 0))
+        )
     if baseline.other_catalog and table.name in baseline.declarations:
-        doubts.append(
-            Hazard(
-                Code.NEEDS_CATALOG, "reconcile.yaml may now lead to another catalog, where this table is not as assumed"
-            )
+        unknowns.append(
+            Hazard(Code.NEEDS_CATALOG, "reconcile.yaml may now point to another catalog, where this table may differ")
         )
     hazards = (
         *table.hazards,
         *at_worst.hazards,
-        *doubts,
-        *_unseen_drops(table, baseline),
+        *unknowns,
+        *_undeclared_column_drops(table, baseline),
         *_reverted_drops(table, baseline),
     )
     return replace(table, hazards=tuple(dict.fromkeys(hazards)))
 
 
-def _first_given_a_format(now: Declaration, baseline: Baseline) -> DeclaredTable | None:
-    """The table's earlier declaration, if only today's has a `format_version`."""
+def _before_format_version(now: Declaration, baseline: Baseline) -> DeclaredTable | None:
+    """Return the table's earlier declaration if that had no `format_version` and the current one has."""
     if isinstance(now, DeclaredTable) and now.definition.format_version:
         for name in (*now.renamed_from, now.name):
             if isinstance(before := baseline.declarations.get(name), DeclaredTable):
@@ -133,30 +137,36 @@ def _first_given_a_format(now: Declaration, baseline: Baseline) -> DeclaredTable
 
 
 def _with_old_formats(baseline: Baseline, declarations: Sequence[Declaration]) -> Baseline:
-    """A file with no `format_version` creates format 2, but it may have adopted a table of format 1."""
+    """Assume format 1 for each table that now declares it, and declared no `format_version` before.
+
+    Such a file would create format 2, but it may have adopted a table of format 1.
+    """
     old = {
         before.name: replace(before, definition=replace(before.definition, format_version=1))
         for now in declarations
         if isinstance(now, DeclaredTable) and now.definition.format_version == 1
-        if (before := _first_given_a_format(now, baseline))
+        if (before := _before_format_version(now, baseline))
     }
     return replace(baseline, declarations=baseline.declarations | old)
 
 
-def _unseen_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
-    """A writer may have added a column that no file ever declared."""
+def _undeclared_column_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
+    """Warn of each new entry of `dropped_columns` that has no step. A writer may have added such a column."""
     now, before = table.declaration, baseline.declarations.get(table.name)
     if isinstance(now, DeclaredTable) and not table.blocked:
-        spent = before.dropped_columns if isinstance(before, DeclaredTable) else ()
+        already_listed = before.dropped_columns if isinstance(before, DeclaredTable) else ()
         shown = {step.path[-1] for step in table.steps if isinstance(step, DropColumn)}
         for entry in now.dropped_columns:
-            if entry not in spent and entry.names[-1] not in shown:
+            if entry not in already_listed and entry.names[-1] not in shown:
                 message = f"{show_path(entry.names)} is dropped if the table has such a column"
                 yield Hazard(Code.NEEDS_CATALOG, message, now.source.key_lines.get("dropped_columns", 0))
 
 
 def _reverted_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
-    """Only the catalog knows whether a drop in the earlier file was applied, and what `start_empty` has to hold."""
+    """Warn of each table or column that is declared again after a drop, without `start_empty`.
+
+    Only the catalog knows whether that drop was applied, and so which value `start_empty` needs.
+    """
     now, before = table.declaration, baseline.declarations.get(table.name)
     if not isinstance(now, DeclaredTable) or before is None:
         return
@@ -166,12 +176,15 @@ def _reverted_drops(table: TablePlan, baseline: Baseline) -> Iterator[Hazard]:
         back = (resolve(now.definition.columns, entry.names) for entry in before.dropped_columns)
         names = [show_path(found[0]) for found in back if found and found[1].start_empty is None]
     for name in names:
-        message = f"{name} is declared again after a drop. If that drop was applied, this is blocked: it would be empty"
+        message = (
+            f"{name} is declared again after a drop. "
+            "If that drop was applied, it would come back empty, so the change is blocked"
+        )
         yield Hazard(Code.NEEDS_CATALOG, message)
 
 
-class _Files:
-    """The reading half of a `Backend`, whose tables are as the baseline's files would create them."""
+class _OfflineBackend:
+    """The part of a `Backend` that reads. Its tables are what the baseline's files would create."""
 
     address = "no catalog"
     concurrency = 1

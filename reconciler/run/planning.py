@@ -27,8 +27,8 @@ from reconciler.maintenance.permitted import casts_doubt, permitted_policy, stop
 from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.tasks import TASKS
 from reconciler.run.checkout import Checkout, with_commit
-from reconciler.run.lookalikes import Lookalikes
-from reconciler.run.session import Session, explain
+from reconciler.run.session import Session, log_and_describe
+from reconciler.run.similar_tables import SimilarTables
 from reconciler.runtime.job import Progress, no_progress
 from reconciler.runtime.threads import workers
 
@@ -45,12 +45,12 @@ def make_plan(
     jobs: int | None = None,
     progress: Progress = no_progress,
 ) -> Plan:
-    """Plan `declarations`, some or all of the project's. One table's failure is that table's alone."""
-    address = session.address  # a catalog that cannot be reached is one error, not one per table
+    """Plan some or all of the project's declarations, in parallel. A table that fails does not stop the others."""
+    address = session.address  # connects now, so that an unreachable catalog is one error and not one per table
     checkout = None if session.is_offline else Checkout(session)
-    planner = _Planner(session, only, datetime.now(UTC), _claims(session.project.declarations), checkout)
+    planner = _Planner(session, only, datetime.now(UTC), _former_names(session.project.declarations), checkout)
     whole = len(declarations) == len(session.project.declarations)
-    threads = jobs or max(session.backend(format_).concurrency for format_ in session.formats)
+    threads = jobs or session.concurrency
     with workers(threads) as pool:
         counting = pool.submit(_count_unmanaged, session) if whole else None
         with progress("planning", len(declarations), "tables") as advance:
@@ -64,7 +64,7 @@ def make_plan(
 
     renamed = {step.old for table in tables for step in table.steps if isinstance(step, RenameTable)}
     tables = [
-        TablePlan(table.declaration, table.name, blocked=(rename_pending(planner.claims[table.name].name),))
+        TablePlan(table.declaration, table.name, blocked=(rename_pending(planner.former_names[table.name].name),))
         if table.name in planner.displaced - renamed
         else table
         for table in tables
@@ -82,7 +82,7 @@ def make_plan(
 
 
 def plan_step(session: Session, name: TableName, step: MaintenanceStep) -> Plan:
-    """A plan of one maintenance step on a live table, declared or not."""
+    """Plan one maintenance step on a live table, whether or not a file declares it."""
     live = session.find(name)
     declared = next((each for each in session.project.declarations if each.name == name), None)
     declaration = declared or DeclaredTable(name, live.definition, live.format, foreign_definition=True)
@@ -100,7 +100,10 @@ def plan_step(session: Session, name: TableName, step: MaintenanceStep) -> Plan:
 
 
 def plan_finishing(session: Session) -> Plan:
-    """Covers every table of the environment, declared or not. One table's failure is that table's alone."""
+    """Plan only the completion of work that stopped runs left open, on every table, declared or not.
+
+    A table that fails does not stop the others.
+    """
     tables: list[TablePlan] = []
     for format_ in session.formats:
         for name in sorted(session.backend(format_).unfinished()):
@@ -108,7 +111,7 @@ def plan_finishing(session: Session) -> Plan:
                 tables += plan_step(session, name, FinishCompaction()).tables
             except (ReconcileError, OSError) as error:
                 tables.append(
-                    TablePlan(DeclaredTable(name, Definition(columns=()), format_), name, error=explain(error))
+                    TablePlan(DeclaredTable(name, Definition(columns=()), format_), name, error=log_and_describe(error))
                 )
     environment = session.project.environment
     return Plan(environment.name, session.address, environment.catalog_name, tuple(tables), maintenance_only=True)
@@ -127,18 +130,18 @@ def _is_up_to_date(table: TablePlan) -> bool:
     )
 
 
-def _claims(declarations: Sequence[Declaration]) -> dict[TableName, DeclaredTable]:
-    """Who would take over each former name."""
+def _former_names(declarations: Sequence[Declaration]) -> dict[TableName, DeclaredTable]:
+    """Map each name under `renamed_from` to the declaration that lists it."""
     return {name: each for each in declarations if isinstance(each, DeclaredTable) for name in each.renamed_from}
 
 
 def _known_names(session: Session) -> set[str]:
     declarations = session.project.declarations
-    return {".".join(name).lower() for name in (*(each.name for each in declarations), *_claims(declarations))}
+    return {".".join(name).lower() for name in (*(each.name for each in declarations), *_former_names(declarations))}
 
 
 def _finish_undeclared(session: Session) -> list[TablePlan]:
-    """`reconcile compact` works on tables with no file, so the apply after a kill has to find those too."""
+    """Plan the completion of stopped work on tables that have no file, which `reconcile compact` can leave."""
     known = _known_names(session)
     names = [name for format_ in session.formats for name in session.backend(format_).unfinished()]
     undeclared = [name for name in names if ".".join(name).lower() not in known]
@@ -149,7 +152,7 @@ def _count_unmanaged(session: Session) -> int | None:
     known = _known_names(session)
     try:
         return sum(".".join(name).lower() not in known for name, _ in session.list_tables())
-    except Exception as error:  # the count is a courtesy, and a role may be allowed to load tables but not to list
+    except Exception as error:  # the count is optional, and a role may be allowed to load tables but not to list them
         log.debug("cannot count the tables with no file", exc_info=error)
         return None
 
@@ -165,14 +168,14 @@ class _Planner:
     session: Session
     only: Only
     now: datetime
-    claims: dict[TableName, DeclaredTable]
+    former_names: dict[TableName, DeclaredTable]
     checkout: Checkout | None
     """None when planning against the files of a git ref."""
 
     def __post_init__(self) -> None:
         self.displaced: set[TableName] = set()
-        """Declared names whose live table another declaration is about to rename."""
-        self.lookalikes = Lookalikes(self.session)
+        """Declared names that still belong to a live table that another declaration is about to rename."""
+        self.similar_tables = SimilarTables(self.session)
 
     def plan(self, declaration: Declaration) -> TablePlan:
         try:
@@ -184,31 +187,31 @@ class _Planner:
                 return TablePlan(declaration, declaration.name, blocked=(live,))
             return self._plan(declaration, live)
         except Exception as error:
-            return TablePlan(declaration, declaration.name, error=explain(error))
+            return TablePlan(declaration, declaration.name, error=log_and_describe(error))
 
     def _identify(self, declaration: Declaration) -> LiveTable | Block | None:
         observe = self.session.backend(declaration.format).observe
-        if not is_leaving(declaration, self.claims, observe):
+        if not is_leaving(declaration, self.former_names, observe):
             return identify(declaration, observe)
         if self.only == "maintenance":
             return None
         if successor(declaration, observe):
-            return rename_pending(self.claims[declaration.name].name)
+            return rename_pending(self.former_names[declaration.name].name)
         self.displaced.add(declaration.name)
         return None
 
     def _plan(self, declaration: Declaration, live: LiveTable | None) -> TablePlan:
         facts, record = Facts(), None
         if self.only == "maintenance":
-            findings = self._only_maintain(declaration, live, facts)
+            findings = self._plan_only_maintenance(declaration, live, facts)
         elif isinstance(declaration, DeclaredDrop):
             findings = self._settle(
                 declaration, live, facts, partial(FORMATS[declaration.format].plan_drop, declaration, live, facts)
             )
-            if blocks := self._out_of_date(declaration, live, findings):
+            if blocks := self._older_checkout_blocks(declaration, live, findings):
                 findings = Findings(blocked=blocks)
         else:
-            findings, record = self._converge(declaration, live, facts)
+            findings, record = self._plan_declared(declaration, live, facts)
             if record and self.checkout and (commit := self.checkout.commit_to_record(declaration, live)):
                 declaration, record = with_commit(declaration, commit), replace(record, commit=commit)
         maintenance_only = self.only == "maintenance" or only_finishes(findings.steps)
@@ -217,45 +220,48 @@ class _Planner:
         table = _table_plan(declaration, name, findings, basis)
         return replace(table, record=record, old_record=live.record if live else None) if record else table
 
-    def _only_maintain(self, declaration: Declaration, live: LiveTable | None, facts: Facts) -> Findings:
+    def _plan_only_maintenance(self, declaration: Declaration, live: LiveTable | None, facts: Facts) -> Findings:
         if live is None:
             return Findings().add(*stopped(declaration, "the catalog has no such table"))
         policy, findings = self._settle(declaration, live, facts, partial(permitted_policy, declaration, live, facts))
-        self._maintain(declaration, live, self._rule_context(live, policy, facts), findings)
+        self._add_maintenance(declaration, live, self._rule_context(live, policy, facts), findings)
         return findings
 
-    def _out_of_date(self, declaration: Declaration, live: LiveTable | None, findings: Findings) -> list[Block]:
+    def _older_checkout_blocks(
+        self, declaration: Declaration, live: LiveTable | None, findings: Findings
+    ) -> list[Block]:
         return list(self.checkout.blocks(declaration, live, findings.steps)) if self.checkout else []
 
-    def _converge(
+    def _plan_declared(
         self, declared: DeclaredTable, live: LiveTable | None, facts: Facts
     ) -> tuple[Findings, Record | None]:
-        """The definition's steps, the maintenance after them, and the record that they leave."""
+        """Return the definition steps and the maintenance after them, and the record that the table will then have."""
         change, findings = self._settle(
             declared, live, facts, partial(FORMATS[declared.format].plan_definition, declared, live, facts)
         )
-        blocks = self._out_of_date(declared, live, findings)
+        blocks = self._older_checkout_blocks(declared, live, findings)
         if change and live is None:
-            twins = self.lookalikes.review(declared, facts)
-            blocks += twins.blocked
-            findings.add(*twins.hazards)
+            similar = self.similar_tables.review(declared, facts)
+            blocks += similar.blocked
+            findings.add(*similar.hazards)
         if blocks:
             change, findings = None, Findings(blocked=blocks)
         if change is None:
             if live is not None and self.only is None:
-                self._maintain(declared, live, self._rule_context(live, Policy(), facts), findings)
+                self._add_maintenance(declared, live, self._rule_context(live, Policy(), facts), findings)
             return findings, None
         rule_context = replace(self._rule_context(change.result, declared.policy, facts), pending=change.steps)
         hazards = partial(definition_hazards, declared, live, change, rule_context)
         findings.add(*self._settle(declared, live, facts, lambda: list(hazards())))
         if live is not None and self.only is None:
-            self._maintain(declared, live, rule_context, findings)
+            self._add_maintenance(declared, live, rule_context, findings)
         findings.add(*inherited_deletions(declared, findings.steps))
         return findings, change.result.record if change.steps else None
 
-    def _maintain(
+    def _add_maintenance(
         self, declaration: Declaration, live: LiveTable, rule_context: RuleContext, findings: Findings
     ) -> None:
+        """Run the rule of each task that the policy turns on, in order, and add the results to `findings`."""
         format_ = FORMATS[live.format]
         for request in filter(None, (task.request(live, rule_context.policy, self.now) for task in TASKS)):
             if format_.deletes(request) and casts_doubt(findings.blocked):
@@ -268,7 +274,7 @@ class _Planner:
                     found = Findings().add(block) if block else found
                 findings.extend(found)
             except (ReconcileError, OSError) as error:
-                findings.add(Block(Code.MAINTENANCE_FAILED, f"cannot {request.label}: {explain(error)}"))
+                findings.add(Block(Code.MAINTENANCE_FAILED, f"cannot {request.label}: {log_and_describe(error)}"))
 
     def _rule_context(self, live: LiveTable, policy: Policy, facts: Facts) -> RuleContext:
         return RuleContext(live, policy, facts, self.now, self.session.engines)

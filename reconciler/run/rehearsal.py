@@ -1,4 +1,4 @@
-"""Rehearses one table of a plan."""
+"""Rehearses one table of a plan on a scratch copy."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +12,7 @@ from reconciler.definition.identity import identify
 from reconciler.definition.rehearsal import NotRehearsable, Rehearsal
 from reconciler.definition.steps.table import CreateTable
 from reconciler.formats import FORMATS
-from reconciler.run.session import Session, explain
+from reconciler.run.session import Session, log_and_describe
 
 
 def rehearse_table(session: Session, table: TablePlan, rows: int) -> Rehearsal:
@@ -24,7 +24,7 @@ def rehearse_table(session: Session, table: TablePlan, rows: int) -> Rehearsal:
     except NotRehearsable as reason:
         return Rehearsal(table, "skipped", tuple(checks), str(reason))
     except Exception as error:
-        return Rehearsal(table, "failed", tuple(checks), explain(error))
+        return Rehearsal(table, "failed", tuple(checks), log_and_describe(error))
     return Rehearsal(table, "passed", tuple(checks))
 
 
@@ -36,7 +36,7 @@ def _checks(session: Session, table: TablePlan, rows: int) -> Iterator[str]:
         raise NotRehearsable("nothing changes")
 
     backend, facts = session.backend(declared.format), Facts()
-    # A new table may take a name that a rename has yet to free.
+    # A new table's name may still belong to a table that this plan renames.
     live = None if isinstance(table.steps[0], CreateTable) else identify(declared, backend.observe)
     if not isinstance(live, Block):
         change, _ = session.settle(
@@ -48,4 +48,4 @@ def _checks(session: Session, table: TablePlan, rows: int) -> Iterator[str]:
         )
         if change is not None:
             return backend.rehearse(live, change, rows)
-    raise ReconcileError("the table changed meanwhile: rehearse again")
+    raise ReconcileError("the table changed after it was planned. Rehearse again")

@@ -29,14 +29,14 @@ Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
-def explain(error: Exception) -> str:
-    """A failure of one table, for the plan or result. Its traceback shows with --debug."""
+def log_and_describe(error: Exception) -> str:
+    """Return an error's message for a table's plan or result, and log its traceback for --debug."""
     log.debug("traceback of the error", exc_info=error)
     return describe_error(error)
 
 
 class Session:
-    """A backend connects when a table first needs it. `backends` stands in for the environment's own."""
+    """Connects each format's backend when a table first needs it. An offline plan passes its own `backends`."""
 
     def __init__(
         self, project: Project, engines: Engines | None = None, backends: Mapping[FormatName, Backend] | None = None
@@ -47,13 +47,13 @@ class Session:
             engines or Engines(), spark_configured=environment.spark is not None, settings=environment.compaction
         )
         self._backends = dict(backends or {})
-        self._stand_ins = tuple(self._backends)
+        self._offline_formats = tuple(self._backends)
         self.is_offline = bool(backends)
         self.checked_out: Callable[[Declaration], Declaration | None] = lambda declaration: declaration
-        """What the table's file says now, or None if it has none. Only a saved plan's declarations can differ."""
-        self._connecting = threading.Lock()
+        """Returns what a table's file declares now, or None if it has no file. Only a saved plan can differ from it."""
+        self._backends_lock = threading.Lock()
         self._neighbours: NeighbourAnswers | None = None
-        self._surveying = threading.Lock()
+        self._neighbours_lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -66,15 +66,15 @@ class Session:
 
     @cached_property
     def formats(self) -> tuple[FormatName, ...]:
-        """Those that the environment has a catalog for."""
-        if self._stand_ins:
-            return self._stand_ins
+        """The formats for which the environment has a catalog."""
+        if self._offline_formats:
+            return self._offline_formats
         return tuple(name for name, each in FORMATS.items() if each.is_configured(self.project.environment))
 
     def backend(self, format_: FormatName) -> Backend:
-        with self._connecting:
+        with self._backends_lock:
             if format_ not in self._backends:
-                # Before PyIceberg's own import reads its file, and quotes a broken line of it.
+                # Check .pyiceberg.yaml first: importing PyIceberg reads it, and would quote a broken line in its error.
                 catalog_settings(self.project.environment)
                 self._backends[format_] = FORMATS[format_].connect(self.project)
             return self._backends[format_]
@@ -83,11 +83,15 @@ class Session:
     def address(self) -> str:
         return " and ".join(self.backend(format_).address for format_ in self.formats)
 
+    @property
+    def concurrency(self) -> int:
+        return max(self.backend(format_).concurrency for format_ in self.formats)
+
     def list_tables(self) -> list[tuple[TableName, FormatName]]:
         return sorted((name, format_) for format_ in self.formats for name in self.backend(format_).list_tables())
 
     def find(self, name: TableName) -> LiveTable:
-        """A live table, whether or not it is declared."""
+        """Load a live table, whether or not a file declares it. Raise if there is none."""
         declared = [each.format for each in self.project.declarations if each.name == name]
         found = [self.backend(format_).observe(name) for format_ in declared or self.formats]
         if live := next((each for each in found if isinstance(each, LiveTable)), None):
@@ -98,7 +102,7 @@ class Session:
     def settle(
         self, format_: FormatName, name: TableName, live: LiveTable | None, facts: Facts, rule: Callable[[], Result]
     ) -> Result:
-        """Run a rule about one table, fetching into `facts` whatever it asks."""
+        """Run a rule about one table until it has every fact that it asks for, and keep the answers in `facts`."""
         name = live.name if live else name
 
         def ask(question: Question[object]) -> object:
@@ -109,14 +113,14 @@ class Session:
         return facts.settle(rule, ask)
 
     def forget_neighbours(self) -> None:
-        """For when tables have been renamed, or time has passed."""
+        """Discard the index of where other tables keep their files, after a rename or a wait has made it stale."""
         if self._neighbours:
             self._neighbours.forget()
 
     def _neighbour_answers(self) -> "NeighbourAnswers":
         from reconciler.neighbours.answers import NeighbourAnswers
 
-        with self._surveying:
+        with self._neighbours_lock:
             if self._neighbours is None:
                 own = next((b.catalog for b in map(self.backend, self.formats) if b.catalog), None)
                 self._neighbours = NeighbourAnswers(self.project, own)
@@ -124,7 +128,10 @@ class Session:
 
 
 def select(items: Iterable[Item], name: Callable[[Item], TableName], patterns: Sequence[str], among: str) -> list[Item]:
-    """All of `items` if there is no pattern. `among` says what they are, for the error when one matches nothing."""
+    """Return the items whose names match any of the names or globs in `patterns`, or all if there are none.
+
+    A pattern that matches nothing is an error. `among` describes the items in its message.
+    """
     candidates = list(items)
     chosen: set[int] = set()
     for pattern in patterns:

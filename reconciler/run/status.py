@@ -1,4 +1,4 @@
-"""Gathers the health and the drift of tables. Writes nothing."""
+"""Gathers the health and the drift of tables for `reconcile status`. It only reads."""
 
 from collections.abc import Sequence
 
@@ -11,12 +11,12 @@ from reconciler.formats import FORMATS
 from reconciler.maintenance.health import Health, Status, assess
 from reconciler.maintenance.timeline import SnapshotTimeline
 from reconciler.run.planning import make_plan, recorded_policy
-from reconciler.run.session import Session, explain, select
+from reconciler.run.session import Session, log_and_describe, select
 from reconciler.runtime.job import Progress
 from reconciler.runtime.threads import workers
 
 _WORKERS = 4
-"""Each holds one table's list of files."""
+"""Few, because each worker holds one table's list of files in memory."""
 
 
 def gather_status(session: Session, patterns: Sequence[str], jobs: int | None, progress: Progress) -> list[Status]:
@@ -29,7 +29,7 @@ def gather_status(session: Session, patterns: Sequence[str], jobs: int | None, p
         try:
             return Status(name, _health(session, name, declared.get(name)), name in declared, drift.get(name))
         except Exception as error:
-            return Status(name, None, name in declared, error=explain(error))
+            return Status(name, None, name in declared, error=log_and_describe(error))
 
     found = []
     with workers(jobs or _WORKERS) as pool, progress("reading", len(names), "tables") as advance:
@@ -41,7 +41,7 @@ def gather_status(session: Session, patterns: Sequence[str], jobs: int | None, p
 
 
 def _names(session: Session, declared: list[TableName], patterns: Sequence[str]) -> list[TableName]:
-    """The catalog is listed only for what no file declares."""
+    """Return the tables that match. The catalog is listed only if the declared tables do not cover the patterns."""
     among = f"table of environment {session.project.environment.name}"
     try:
         if declared:

@@ -9,7 +9,7 @@ from reconciler.core.findings import Block
 from reconciler.core.plan import Plan, TablePlan
 from reconciler.core.table import DeclaredDrop
 from reconciler.definition.steps.table import DropTable
-from reconciler.report.markdown import Room, render_plan
+from reconciler.report.markdown import SizeLimit, render_plan
 from tests.cli.repository import table
 
 ODD = 'it\'s "x" ``` @team <img src=x> </details> *b* [a](b) ##[error]a\n::error::b\r::warning::c 100%0A'
@@ -127,7 +127,7 @@ def test_alerts_that_do_not_fit_become_names_and_then_a_count(tables, all_named)
         TablePlan(DeclaredDrop(name, True), name, *(((drop,), (), ()) if at % 2 else ((), (), (block,))))
         for at, name in enumerate(names)
     )
-    text = render_plan(Plan("prod", "", "prod", tuple(each)), Room(65_000, "Elsewhere."))
+    text = render_plan(Plan("prod", "", "prod", tuple(each)), SizeLimit(65_000, "Elsewhere."))
     assert len(text.encode()) <= 65_000
     assert (len(set(re.findall(r"ods\.t\d+", Page(text).code))) == tables) == all_named
     assert "ods.t0  b" in text and "ods.t1  drop table" in text

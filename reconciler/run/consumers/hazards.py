@@ -1,4 +1,4 @@
-"""Adds to a plan the queries that its steps affect."""
+"""Adds hazards to a plan for the downstream queries that its steps affect."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from reconciler.core.codes import Code
 from reconciler.core.findings import Hazard
-from reconciler.core.names import ColumnPath, show_path, show_table
+from reconciler.core.names import ColumnPath, TableName, show_path, show_table
 from reconciler.core.plan import Plan, TablePlan
 from reconciler.core.project import Project
 from reconciler.core.step import Step
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from reconciler.run.consumers.survey import Survey
 
 _MOST_PLACES = 200
-_INSIDES = ("element", "key", "value")
+_COLLECTION_PARTS = ("element", "key", "value")
 
 
 def with_consumer_hazards(plan: Plan, project: Project) -> Plan:
-    if not (project.consumers and any(map(_telling_steps, plan.tables))):
+    if not (project.consumers and any(map(_steps_that_affect_queries, plan.tables))):
         return plan
     from reconciler.run.consumers.survey import survey
 
@@ -33,7 +33,7 @@ def with_consumer_hazards(plan: Plan, project: Project) -> Plan:
     return replace(plan, tables=tuple(tables))
 
 
-def _telling_steps(table: TablePlan) -> list[Step]:
+def _steps_that_affect_queries(table: TablePlan) -> list[Step]:
     declared = table.declaration
     kept = {each.source for each in declared.definition.partition_by} if isinstance(declared, DeclaredTable) else set()
     return [
@@ -45,39 +45,26 @@ def _telling_steps(table: TablePlan) -> list[Step]:
 
 
 def _hazards(table: TablePlan, found: "Survey") -> Iterator[Hazard]:
-    steps = _telling_steps(table)
+    steps = _steps_that_affect_queries(table)
     names = [table.name, *(step.old for step in steps if isinstance(step, RenameTable))]
     uses = [each for name in names for each in found.uses(name)]
     changed = []
     for step in steps:
         match step:
-            case DropTable() | RenameTable():
-                moved = isinstance(step, RenameTable)
-                name, fate = (names[1], "renamed") if moved else (table.name, "dropped")
-                # After a move to another namespace, a query with the new name in full is ready.
-                ready = set(found.uses(table.name)) if moved else set()
-                readers = (
-                    (file, use)
-                    for file, use in found.uses(name)
-                    if use.kind == "table" and not ((file, use) in ready and len(use.table) > 1)
-                )
-                if places := _places(readers):
-                    yield Hazard(
-                        Code.CONSUMER_BREAKS, f"{show_table(name)} is {fate}, and these queries use it:{places}"
-                    )
+            case DropTable():
+                yield from _breaks(f"{show_table(table.name)} is dropped", _table_uses(found, table.name))
+            case RenameTable():
+                # After a move to another namespace, a query that has the new name in full already works.
+                ready = {(file, use) for file, use in found.uses(table.name) if len(use.table) > 1}
+                readers = (each for each in _table_uses(found, names[1]) if each not in ready)
+                yield from _breaks(f"{show_table(names[1])} is renamed", readers)
             case DropColumn() | RenameColumn():
                 path, fate = (step.old_path, "renamed") if isinstance(step, RenameColumn) else (step.path, "dropped")
                 changed.append(show_path(path))
-                if places := _places(each for each in uses if _touches(each[1], "column", path)):
-                    yield Hazard(
-                        Code.CONSUMER_BREAKS, f"{show_path(path)} is {fate}, and these queries use it:{places}"
-                    )
+                readers = (each for each in uses if _touches(each[1], "column", path))
+                yield from _breaks(f"{show_path(path)} is {fate}", readers)
             case DropPartitionField(old=old) | ReplacePartitionField(old=old):
-                paths = {old.source, *_former_paths(old.source, steps)}
-                if places := _places(each for each in uses if any(_touches(each[1], "filter", p) for p in paths)):
-                    message = f"new files are not partitioned by {show_path(old.source)}, which these queries filter by"
-                    line = table.declaration.source.line_of("partition_by")
-                    yield Hazard(Code.CONSUMER_LOSES_PRUNING, f"{message}:{places}", line)
+                yield from _loses_pruning(table, old.source, steps, uses)
     if changed and (places := _places(each for each in uses if each[1].kind == "star")):
         yield Hazard(Code.CONSUMER_SELECTS_ALL, f"these queries pass on {', '.join(changed)} through SELECT *:{places}")
     if steps and found.unchecked:
@@ -86,13 +73,31 @@ def _hazards(table: TablePlan, found: "Survey") -> Iterator[Hazard]:
         )
 
 
+def _table_uses(found: "Survey", name: TableName) -> Iterator[tuple[str, "Use"]]:
+    return ((file, use) for file, use in found.uses(name) if use.kind == "table")
+
+
+def _breaks(change: str, uses: Iterable[tuple[str, "Use"]]) -> Iterator[Hazard]:
+    if places := _places(uses):
+        yield Hazard(Code.CONSUMER_BREAKS, f"{change}, and these queries use it:{places}")
+
+
+def _loses_pruning(
+    table: TablePlan, column: ColumnPath, steps: list[Step], uses: list[tuple[str, "Use"]]
+) -> Iterator[Hazard]:
+    paths = {column, *_former_paths(column, steps)}
+    if places := _places(each for each in uses if any(_touches(each[1], "filter", path) for path in paths)):
+        message = f"new files are not partitioned by {show_path(column)}, which these queries filter by:{places}"
+        yield Hazard(Code.CONSUMER_LOSES_PRUNING, message, table.declaration.source.line_of("partition_by"))
+
+
 def _former_paths(path: ColumnPath, steps: list[Step]) -> list[ColumnPath]:
     return [step.old_path for step in steps if isinstance(step, RenameColumn) and step.path == path]
 
 
 def _touches(use: "Use", kind: str, path: ColumnPath) -> bool:
-    """Using a struct uses its fields, and the other way round."""
-    typed = [name.lower() for at, name in enumerate(path) if at in (0, len(path) - 1) or name not in _INSIDES]
+    """Return whether a use of this kind involves the column. Using a struct uses its fields, and vice versa."""
+    typed = [name.lower() for at, name in enumerate(path) if at in (0, len(path) - 1) or name not in _COLLECTION_PARTS]
     return use.kind == kind and all(a == b for a, b in zip(use.column, typed, strict=False))
 
 

@@ -9,7 +9,7 @@ import sqlglot
 from sqlglot import exp
 
 OPAQUE = "_template"
-"""A call of this stands for an expression whose value cannot be known. Its arguments are the words that it quotes."""
+"""A call of this function replaces a template expression of unknown value. Its arguments are the quoted words."""
 
 _TAG = re.compile(r"\{#.*?#\}|\{%-?\s*set\s+\w+\s*-?%\}.*?endset\s*-?%\}|\{%.*?%\}|\{\{(.*?)\}\}|\$\{([\w:.]+)\}", re.S)
 _QUOTED = re.compile(r"""(?<!=)['"](\w+)['"]""")
@@ -25,9 +25,12 @@ Names = tuple[str, ...]
 Node = Any
 
 
-def expand(text: str, namespaces: Collection[str]) -> tuple[str, set[str]]:
-    """The SQL, and the tables that the template hands to macros. All branches of a condition are kept."""
-    handed: set[str] = set()
+def expand_templates(text: str, namespaces: Collection[str]) -> tuple[str, set[str]]:
+    """Turn Jinja and `${variables}` into SQL that parses, and keep every line in its place.
+
+    All branches of a condition are kept. Also return the tables that the template passes to macros.
+    """
+    passed_to_macros: set[str] = set()
 
     def replacement(tag: re.Match[str]) -> str:
         expression = tag[1] or tag[2] or ""
@@ -39,11 +42,13 @@ def expand(text: str, namespaces: Collection[str]) -> tuple[str, set[str]]:
         elif tag[0].startswith("{#") or call == "config":
             sql = ""
         else:
-            handed.update(name.lower() for each in _RELATION.findall(tag[0]) for name in _QUOTED.findall(each)[-1:])
+            passed_to_macros.update(
+                name.lower() for each in _RELATION.findall(tag[0]) for name in _QUOTED.findall(each)[-1:]
+            )
             sql = _opaque(text, tag, call, words) if expression else ""
         return sql + "\n" * tag[0].count("\n")
 
-    return _TAG.sub(replacement, text), handed
+    return _TAG.sub(replacement, text), passed_to_macros
 
 
 def _opaque(text: str, tag: re.Match[str], call: str, words: list[str]) -> str:
@@ -57,17 +62,18 @@ def _opaque(text: str, tag: re.Match[str], call: str, words: list[str]) -> str:
 class Use(NamedTuple):
     kind: Literal["table", "column", "star", "filter"]
     table: Names
-    """As far as the query qualifies it."""
+    """The table's name, with as many parts as the query gives."""
     column: Names
     line: int
 
 
-class Unparsed(Exception):
+class UnparsableSql(Exception):
     def __init__(self, line: int = 0) -> None:
         self.line = line
 
 
 def parse(sql: str) -> list[Node]:
+    """Parse a file with the first dialect that understands all of it."""
     lines = []
     for dialect in _DIALECTS:
         try:
@@ -79,11 +85,11 @@ def parse(sql: str) -> list[Node]:
         else:
             if not any(map(is_opaque, statements)) or dialect == _DIALECTS[-1]:
                 return statements
-    raise Unparsed(max(lines, default=0))
+    raise UnparsableSql(max(lines, default=0))
 
 
 def is_opaque(statement: Node) -> bool:
-    """Whether it may read tables that cannot be seen in it."""
+    """Return whether the statement may read tables that it does not name."""
     if isinstance(statement, exp.Command):
         return statement.name.upper() not in ("SET", "RESET", "SHOW")
     targets = [statement, *(table.this for table in statement.find_all(exp.Table))]
@@ -104,7 +110,7 @@ def _table_name(table: Node) -> Names:
 
 
 def _cte(table: Node) -> Node:
-    """The query that this name stands for, if any. Inside a CTE, its own name and later ones mean tables."""
+    """Return the query of the CTE that this name refers to, if any. In a CTE, its own and later names mean tables."""
     child, node = table, table.parent
     while node and not table.db:
         ctes = node.expressions[: child.index] if isinstance(node, exp.With) else getattr(node, "ctes", ())
@@ -150,7 +156,7 @@ class Statement:
                 yield Use("filter", table, column, _line(node))
 
     def _candidates(self, node: Node, names: Names) -> tuple[list[Node], Names]:
-        """The relations that a column may belong to, and its name without their qualifier."""
+        """Return the relations that a column may belong to, and the column's name without their qualifier."""
         owner = inner = node.find_ancestor(*_STATEMENTS)
         while owner:
             for relation in self._relations[id(owner)]:
@@ -163,7 +169,10 @@ class Statement:
         return self._relations[id(inner)], names
 
     def _origins(self, node: Node, names: Names) -> Iterator[tuple[Names, Names, bool]]:
-        """Tables, their columns, and whether it is this place that first names the column."""
+        """Yield each table and column that a name may come from, and whether the name is that column's own.
+
+        It is not if a subquery has already selected the column by name, since the use is then reported there.
+        """
         relations, column = self._candidates(node, names)
         for relation in relations:
             if query := _query(relation):
@@ -183,7 +192,7 @@ class Statement:
         return self._traced[key]
 
     def _stars(self, query: Node, seen: set[int]) -> Iterator[Use]:
-        """Only a star that reaches the statement's result."""
+        """Yield a use for each `*` whose columns reach the statement's result."""
         seen.add(id(query))
         for star in (output for output in _outputs(query) if output.is_star):
             for relation in self._candidates(star, (*_qualifier(star), "*"))[0]:
@@ -215,7 +224,7 @@ def _excluded(star: Node) -> set[str]:
 
 
 def _is_output_name(column: Node) -> bool:
-    """In `SELECT sum(x) AS total … ORDER BY total`, the second `total` is no column of a table."""
+    """Return whether a name refers to an alias, as the second `total` in `SELECT x AS total … ORDER BY total`."""
     clause = column.find_ancestor(exp.Order, exp.Having, exp.AggFunc, *_STATEMENTS)
     select = clause.parent if isinstance(clause, exp.Order | exp.Having) else None
     if column.table or not isinstance(select, exp.Select):

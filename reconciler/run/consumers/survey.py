@@ -1,4 +1,4 @@
-"""Reads the files that `consumers:` names."""
+"""Reads the SQL files that `consumers:` names, and indexes them by the tables that they use."""
 
 import glob
 from collections import defaultdict
@@ -9,7 +9,7 @@ from pathlib import Path
 from reconciler.core.names import TableName
 from reconciler.core.project import Project
 from reconciler.core.units import MIB, show_size
-from reconciler.run.consumers.queries import Statement, Unparsed, Use, expand, is_opaque, parse
+from reconciler.run.consumers.queries import Statement, UnparsableSql, Use, expand_templates, is_opaque, parse
 
 _LARGEST_FILE = MIB
 
@@ -22,7 +22,7 @@ class Survey:
     """Each file or glob that could not be checked in full, with the reason."""
 
     def uses(self, name: TableName) -> Iterator[tuple[str, Use]]:
-        """A query may leave out the namespace, or add the catalog."""
+        """Yield each use of a table, with its file. A query may leave out the namespace, or add the catalog."""
         wanted = tuple(part.lower() for part in name)
         for file, use in self.by_table.get(wanted[-1], ()):
             shared = min(len(wanted), len(use.table))
@@ -44,7 +44,7 @@ def survey(project: Project) -> Survey:
         try:
             if gap := _read(project.root / file, file, namespaces, found):
                 found.unchecked.append(f"{file}  ({gap})")
-        except Unparsed as error:
+        except UnparsableSql as error:
             found.unchecked.append(f"{file}{f':{error.line}' if error.line else ''}  (does not parse)")
         except (OSError, UnicodeError, RecursionError) as error:
             found.unchecked.append(f"{file}  ({_reason(error)})")
@@ -58,13 +58,13 @@ def _reason(error: Exception) -> str:
 
 
 def _read(path: Path, file: str, namespaces: set[str], found: Survey) -> str | None:
-    """Adds the file's uses, and returns why there may be more."""
+    """Add the file's uses to `found`. If some may have been missed, return why."""
     if path.stat().st_size > _LARGEST_FILE:
         return f"larger than {show_size(_LARGEST_FILE)}"
-    sql, handed = expand(path.read_text(encoding="utf-8-sig"), namespaces)
+    sql, passed_to_macros = expand_templates(path.read_text(encoding="utf-8-sig"), namespaces)
     statements = parse(sql)
     for use in (use for statement in statements for use in Statement(statement).uses() if use.table):
         found.by_table[use.table[-1]].append((file, use))
-    if handed:
-        return f"a template works on {', '.join(sorted(handed))}"
-    return "the tables of a statement cannot be told" if any(map(is_opaque, statements)) else None
+    if passed_to_macros:
+        return f"a template passes these tables to a macro: {', '.join(sorted(passed_to_macros))}"
+    return "a statement may read tables that it does not name" if any(map(is_opaque, statements)) else None

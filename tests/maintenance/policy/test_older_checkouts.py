@@ -227,8 +227,8 @@ def test_many_uncommitted_files_are_not_each_compared_with_every_table(full, loc
     full.commit()
     for number in range(30):
         local.lake.declare(local.declaration | {"table": f"db.t{number}"}, f"t{number}.yaml")
-    shapes, calls = checkout.shapes, []
-    monkeypatch.setattr(checkout, "shapes", lambda *files: calls.append(files) or shapes(*files))
+    affects, calls = checkout.affects, []
+    monkeypatch.setattr(checkout, "affects", lambda *files: calls.append(files) or affects(*files))
     assert len(local.lake.plan().kinds) == 31 and len(calls) <= 31
 
 

@@ -1,4 +1,4 @@
-"""Finds the live tables that a file may mean, when no table has exactly its name and format."""
+"""Finds the live tables that a file may have meant, when no table has exactly its name and format."""
 
 import logging
 import threading
@@ -22,29 +22,29 @@ from reconciler.run.session import Session
 log = logging.getLogger(__name__)
 
 
-def _folded(name: TableName) -> str:
+def _lower_case(name: TableName) -> str:
     return ".".join(name).casefold()
 
 
-class Lookalikes:
+class SimilarTables:
     """Lists the catalog at most once, and only if a table is to be created."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         declarations = session.project.declarations
-        self._spoken_for = {
+        self._declared = {
             (name, each.format)
             for each in declarations
             for name in (each.name, *(each.renamed_from if isinstance(each, DeclaredTable) else ()))
         }
         self._listed: dict[str, list[tuple[TableName, FormatName]]] | None = None
         self._can_list = True
-        self._listing = threading.Lock()
+        self._lock = threading.Lock()
 
     def review(self, declared: DeclaredTable, facts: Facts) -> Findings:
-        """What speaks against creating `declared` as a new, empty table."""
+        """Return the blocks and hazards against creating `declared` as a new, empty table."""
         renames = dict(self._renamed(declared, facts))
-        candidates = [*self._spellings(declared), *((name, declared.format) for name in renames)]
+        candidates = [*self._similar_names(declared), *((name, declared.format) for name in renames)]
         others = list(self._undeclared(candidates))
         folder, in_folder = self._in_default_folder(declared, facts)
         unclaimed = list(self._undeclared((name, declared.format) for name in in_folder if name not in renames))
@@ -57,9 +57,10 @@ class Lookalikes:
         return findings
 
     def _in_default_folder(self, declared: DeclaredTable, facts: Facts) -> tuple[str | None, list[TableName]]:
-        """The new table's default folder if it holds Iceberg metadata, and the tables of this catalog that live there.
+        """Return the new table's default folder if it holds Iceberg metadata, and this catalog's tables in it.
 
-        A table keeps its folder when it is renamed. Only when the folder is taken are the catalog's tables loaded.
+        A renamed table keeps its folder, so it may be there. The catalog's tables are loaded only if the folder is in
+        use.
         """
 
         def look() -> tuple[str | None, list[TableName]]:
@@ -74,38 +75,41 @@ class Lookalikes:
         return self._session.settle(declared.format, declared.name, None, facts, look)
 
     def _was_managed_as(self, live: LiveTable, name: TableName) -> bool:
-        """Its record keeps the name if another engine renamed it, and its history does if an apply did."""
+        """Return whether the table was applied under `name` before it was renamed.
+
+        If another engine renamed it, its record still has the old name. If an apply did, its history shows the rename.
+        """
         renamed = RenameTable(old=name, new=live.name).summary
         history = self._session.backend(live.format).history(live)
         return is_adopted(replace(live, name=name)) or any(renamed in entry.steps for entry in history)
 
     def _undeclared(self, candidates: Iterable[tuple[TableName, FormatName]]) -> Iterator[LiveTable]:
-        """A table that has a file of its own is left out: whoever wrote both files means two tables."""
+        """Load the candidates that have no file. If one has a file, the user evidently means two tables."""
         for name, format_ in dict.fromkeys(candidates):
-            if (name, format_) in self._spoken_for:
+            if (name, format_) in self._declared:
                 continue
             if isinstance(found := self._session.backend(format_).observe(name), LiveTable):
                 yield found
 
-    def _spellings(self, declared: DeclaredTable) -> Iterator[tuple[TableName, FormatName]]:
-        """The name in the other format, in other letter case, and without a catalog's name in front."""
+    def _similar_names(self, declared: DeclaredTable) -> Iterator[tuple[TableName, FormatName]]:
+        """Yield the name in the other format, in other letter case, and without a catalog's name in front."""
         names = [declared.name, *declared.renamed_from]
         names += [name[1:] for name in names if len(name) > 2 and not self._is_namespace(name[0])]
         for name in names:
             if (listed := self._tables()) is not None:
-                yield from listed.get(_folded(name), ())
+                yield from listed.get(_lower_case(name), ())
             else:
                 lower = tuple(part.lower() for part in name)
                 yield from ((each, format_) for each in (name, lower) for format_ in self._session.formats)
 
     def _is_namespace(self, part: str) -> bool:
-        """Whether the first part of a name is a namespace that has tables, and so is not meant as a catalog."""
+        """Return whether the first part of a name is a namespace that has tables, and not a catalog's name."""
         prefix = part.casefold() + "."
         is_catalog = part.casefold() == self._session.project.environment.catalog_name.casefold()
         return not is_catalog and any(key.startswith(prefix) and key.count(".") > 1 for key in self._tables() or ())
 
     def _renamed(self, declared: DeclaredTable, facts: Facts) -> Iterator[tuple[TableName, DropTrace]]:
-        """The names that an apply has given, one after another, to the table that had this one."""
+        """Yield each name to which applies have renamed the table that once had the declared name, in order."""
         session, format_, seen = self._session, declared.format, {declared.name}
         name = session.settle(format_, declared.name, None, facts, lambda: facts[EarlierDrop()]).renamed_to
         while name and name not in seen:
@@ -115,8 +119,8 @@ class Lookalikes:
             name = trace.renamed_to
 
     def _tables(self) -> dict[str, list[tuple[TableName, FormatName]]] | None:
-        """By their names in lower case. None if the catalog cannot be listed."""
-        with self._listing:
+        """Return the catalog's tables by their names in lower case, or None if the catalog cannot be listed."""
+        with self._lock:
             if self._listed is None and self._can_list:
                 try:
                     listed = self._session.list_tables()
@@ -126,5 +130,5 @@ class Lookalikes:
                     return None
                 self._listed = defaultdict(list)
                 for name, format_ in listed:
-                    self._listed[_folded(name)].append((name, format_))
+                    self._listed[_lower_case(name)].append((name, format_))
             return self._listed

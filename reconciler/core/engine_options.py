@@ -198,7 +198,15 @@ _RULES: dict[FormatName, dict[str, Rule]] = {
     # Hive's own properties have dots in their names.
     "hive": {name: "remove it, or use an Iceberg table" for name in _ICEBERG if "." not in name} | _IN_BOTH | _HIVE,
 }
-_ATHENAS = ("vacuum_", "optimize_", "write_compression", "compression_level", "write_target_", "write_data_", "use_ice")
+_ATHENA_PREFIXES = (
+    "vacuum_",
+    "optimize_",
+    "write_compression",
+    "compression_level",
+    "write_target_",
+    "write_data_",
+    "use_ice",
+)
 _EVERYDAY_WORDS = ("format", "description", "labels", "tags", "catalog", "provider", "connector", "compression")
 
 
@@ -220,8 +228,8 @@ def engine_option(key: str, value: str, format_: FormatName, beside: Mapping[str
     if not isinstance(rule, str):
         made = rule(value.strip() or value, {other.lower(): text for other, text in beside.items()})
         rule = "write " + " and ".join(f"`{top}: {_flow(inner)}`" for top, inner in made.items())
-    athenas = name.startswith(_ATHENAS)
-    return EngineOption(rule, athenas, athenas or name in _EVERYDAY_WORDS)
+    is_athena_option = name.startswith(_ATHENA_PREFIXES)
+    return EngineOption(rule, is_athena_option, is_athena_option or name in _EVERYDAY_WORDS)
 
 
 def _flow(value: Yaml) -> str:

@@ -10,7 +10,7 @@ from reconciler.core.properties import NAME_MAPPING
 from reconciler.core.questions import EqualityDeleteKeys, FilesWithout, PastNames
 from reconciler.core.table import LiveTable
 from reconciler.core.types import Field, MapOf, Primitive, Struct, walk
-from reconciler.definition.columns import Naming
+from reconciler.definition.columns import NewName
 from reconciler.definition.steps.columns import DropColumn
 
 
@@ -40,17 +40,17 @@ def ambiguous_name_blocks(columns: tuple[Field, ...]) -> Iterator[Block]:
             )
 
 
-def name_mapping_blocks(namings: list[Naming], live: LiveTable, facts: Facts) -> Iterator[Block]:
+def name_mapping_blocks(new_names: list[NewName], live: LiveTable, facts: Facts) -> Iterator[Block]:
     """Files without field ids are read by name, so a name can never pass from one column to another."""
     if NAME_MAPPING not in live.definition.properties:
         return
-    for naming in namings:
-        if facts[PastNames()].get((naming.parent_id, naming.column.name), frozenset()) - {naming.column.id}:
+    for new_name in new_names:
+        if facts[PastNames()].get((new_name.parent_id, new_name.column.name), frozenset()) - {new_name.column.id}:
             yield Block(
                 Code.NAME_IN_MAPPING,
-                f"the name {show_path(naming.path)} has belonged to another column, and this table reads imported "
+                f"the name {show_path(new_name.path)} has belonged to another column, and this table reads imported "
                 "files by name: they would show that column's values. Choose a name that was never used.",
-                naming.column.line,
+                new_name.column.line,
             )
 
 

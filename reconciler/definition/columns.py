@@ -34,7 +34,7 @@ def number(column: Field, ids: Iterator[int]) -> Field:
 
 
 @dataclass(frozen=True, slots=True)
-class Naming:
+class NewName:
     """A field that gets a name, by being added or renamed."""
 
     parent_id: int
@@ -48,7 +48,7 @@ class ColumnDiff:
     live: LiveTable
     facts: Facts
     findings: Findings = field(default_factory=Findings)
-    namings: list[Naming] = field(default_factory=list)
+    new_names: list[NewName] = field(default_factory=list)
 
     def evolve(self) -> tuple[Field, ...]:
         """The table's columns after the steps, which this leaves in `findings` in an order that SQL can follow."""
@@ -75,13 +75,24 @@ class ColumnDiff:
             else number(each, self._ids)
             for each in declared
         ]
-        self.namings += [
-            Naming(parent_id, (*path, each.name), each)
+        self.new_names += [
+            NewName(parent_id, (*path, each.name), each)
             for each in evolved
             if each.name not in matches or matches[each.name].name != each.name
         ]
 
-        surviving = matched | {each.id for each in undeclared}
+        return self._place(evolved, live, matched | {each.id for each in undeclared}, new, path, parent_id)
+
+    def _place(
+        self,
+        evolved: list[Field],
+        live: tuple[Field, ...],
+        surviving: set[int],
+        new: list[Field],
+        path: ColumnPath,
+        parent_id: int,
+    ) -> tuple[Field, ...]:
+        """Plan the moves and additions that put a struct's fields in order. `surviving` holds the live ids that stay."""
         order, moved = arrange(evolved, [each for each in live if each.id in surviving])
         added = {each.name: each for each in new}
         last_old = max((position for position, each in enumerate(order) if each.id in surviving), default=-1)
@@ -127,13 +138,13 @@ class ColumnDiff:
 
     def _drop(self, column: Field, parent: ColumnPath) -> bool:
         """Whether `dropped_columns` names this undeclared column."""
-        entry = next((e for e in self.declared.dropped_columns if self._names(e, column, parent)), None)
+        entry = next((e for e in self.declared.dropped_columns if self._refers_to(e, column, parent)), None)
         if entry is None:
             return False
         path = (*parent, column.name)
         recorded = self.live.record.dropped_columns if self.live.record else ()
-        spent = any(self._names(DroppedColumn(names), column, parent) for names in recorded)
-        if entry.id == column.id or (entry.id is None and not spent):
+        already_applied = any(self._refers_to(DroppedColumn(names), column, parent) for names in recorded)
+        if entry.id == column.id or (entry.id is None and not already_applied):
             self.findings.add(DropColumn(path=path, column=column))
         else:
             message = (
@@ -144,7 +155,7 @@ class ColumnDiff:
             self.findings.add(Block(Code.COLUMN_REAPPEARED, message, self.declared.source.line_of("dropped_columns")))
         return True
 
-    def _names(self, entry: DroppedColumn, column: Field, parent: ColumnPath) -> bool:
+    def _refers_to(self, entry: DroppedColumn, column: Field, parent: ColumnPath) -> bool:
         """An entry may call the column's parents by their live names or by their declared ones."""
         if entry.names[-1] != column.name:
             return False
@@ -157,7 +168,7 @@ class ColumnDiff:
         for column in undeclared:
             path = (*parent, column.name)
             former = next((n for n in new if column.id in self.facts[PastNames()].get((parent_id, n.name), ())), None)
-            twin = former or next((n for n in new if n.name.lower() == column.name.lower()), None)
+            likely_name = former or next((n for n in new if n.name.lower() == column.name.lower()), None)
             if former:
                 message = (
                     f"{show_path(path)} used to be called {show_name(former.name)}, so adding that name would give "
@@ -166,8 +177,12 @@ class ColumnDiff:
                     f"To have both, declare {show_name(column.name)} too."
                 )
                 self.findings.add(Block(Code.REVERTED_RENAME, message, former.line))
-            elif twin or not self.declared.keep_extra_columns:
-                renamed = _yaml(twin.name if twin else new[0].name) if twin or len(new) == 1 else "NEW_NAME"
+            elif likely_name or not self.declared.keep_extra_columns:
+                renamed = (
+                    _yaml(likely_name.name if likely_name else new[0].name)
+                    if likely_name or len(new) == 1
+                    else "NEW_NAME"
+                )
                 declaration = f"type: {_yaml(str(column.type))}" + (", required: true" if column.required else "")
                 declaration += f", comment: {quote(column.comment).replace('${', '$${')}" if column.comment else ""
                 message = (
@@ -175,7 +190,7 @@ class ColumnDiff:
                     f"  drop it:    dropped_columns: [{_entry(path)}]\n"
                     f"  rename it:  - {{name: {renamed}, {declaration}, renamed_from: {_yaml(column.name)}}}\n"
                     f"  keep it:    - {{name: {_yaml(column.name)}, {declaration}}}"
-                    + ("" if twin else "  (or extra_columns: keep)")
+                    + ("" if likely_name else "  (or extra_columns: keep)")
                 )
                 self.findings.add(Block(Code.UNDECLARED_COLUMN, message, self.declared.source.line_of("columns")))
 

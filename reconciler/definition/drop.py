@@ -39,12 +39,12 @@ def plan_drop(declared: DeclaredDrop, live: LiveTable | None, facts: Facts) -> F
     step = replace(step, folders=scope.folders, files=scope.files, size=scope.size)
     if not step.with_data:
         step = replace(step, finishes_compaction=live is not None and live.unfinished)
-        return Findings().add(step, *_registration(declared, step, scope))
+        return Findings().add(step, *_registration_hazards(declared, step, scope))
     checked = _check_deletion(declared, live, scope, facts) if live or scope.files else Findings()
     if checked.blocked:
         way_out = "\nTo drop the table and leave its files:\n  drop: keep_data"
         return Findings().add(*(replace(block, message=block.message + way_out) for block in checked.blocked))
-    return checked.add(replace(step, by_server=scope.by_server, borrowed=scope.borrowed), *_leftovers(scope))
+    return checked.add(replace(step, by_server=scope.by_server, borrowed=scope.borrowed), *_files_left_hazards(scope))
 
 
 def _identity_block(declared: DeclaredDrop, live: LiveTable, *, dropped_before: bool) -> Block | None:
@@ -75,7 +75,7 @@ def _check_deletion(declared: DeclaredDrop, live: LiveTable | None, scope: DropS
     return may_empty_folders(live, scope.folders, declared, facts)
 
 
-def _leftovers(scope: DropScope) -> list[Hazard]:
+def _files_left_hazards(scope: DropScope) -> list[Hazard]:
     if scope.out_of_reach:
         message = (
             "the catalog vends no credentials for a dropped table, so whatever is left in "
@@ -91,7 +91,7 @@ def _leftovers(scope: DropScope) -> list[Hazard]:
     ]
 
 
-def _registration(declared: DeclaredDrop, step: DropTable, scope: DropScope) -> list[Hazard]:
+def _registration_hazards(declared: DeclaredDrop, step: DropTable, scope: DropScope) -> list[Hazard]:
     if step.metadata_location is None:
         return []
     message = how_to_register(show_table(declared.name), step.metadata_location)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from reconciler.core.codes import Code
+from reconciler.core.engine_options import engine_option
 from reconciler.core.findings import Hazard
 from reconciler.core.layout import IDENTITY, TIMESTAMPS
 from reconciler.core.names import ColumnPath, show_path
@@ -12,12 +13,11 @@ from reconciler.core.table import DeclaredTable, LiveTable
 from reconciler.core.types import walk
 from reconciler.core.units import show_size
 from reconciler.definition.change import Change
-from reconciler.definition.inert_properties import inert_property_hazards
 from reconciler.definition.spec_guards import upsert_hazards
 from reconciler.definition.steps.columns import DropColumn
 from reconciler.definition.steps.layout import PartitionStep, RenamePartitionField
 from reconciler.definition.steps.table import Adopt, CreateTable, SetPolicy
-from reconciler.maintenance.erasure import when_erased
+from reconciler.maintenance.erasure import describe_erasure
 from reconciler.maintenance.policy import policy_settings
 from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.tasks import TASKS
@@ -28,12 +28,12 @@ MANY_SPECS = 5
 def definition_hazards(
     declared: DeclaredTable, live: LiveTable | None, change: Change, rule_context: RuleContext
 ) -> Iterator[Hazard]:
-    yield from inert_property_hazards(declared, live)
+    yield from _inert_properties(declared, live)
     if not change.steps:
         return
     result, line = change.result, declared.source.line_of("partition_by")
     yield from _partition_per_value(live, result, line)
-    yield from _case_twins(live, result)
+    yield from _names_differing_in_case(live, result)
     if live and live.spec_id != result.spec_id:
         if len(result.specs) > MANY_SPECS:
             message = (
@@ -47,10 +47,12 @@ def definition_hazards(
             yield from _old_layouts(live, result, rule_context, line)
     dropped = [show_path(step.path) for step in change.steps if isinstance(step, DropColumn)]
     if dropped and result.has_rows:
-        yield Hazard(Code.DROPPED_COLUMN_BYTES, f"{', '.join(dropped)}: {when_erased(rule_context, rewritten=False)}")
+        yield Hazard(
+            Code.DROPPED_COLUMN_BYTES, f"{', '.join(dropped)}: {describe_erasure(rule_context, rewritten=False)}"
+        )
 
 
-def _case_twins(live: LiveTable | None, result: LiveTable) -> Iterator[Hazard]:
+def _names_differing_in_case(live: LiveTable | None, result: LiveTable) -> Iterator[Hazard]:
     known = {path for path, _ in walk(live.definition.columns)} if live else set()
     seen: dict[ColumnPath, ColumnPath] = {}
     for path, column in walk(result.definition.columns):
@@ -88,11 +90,26 @@ def inherited_deletions(declared: DeclaredTable, steps: list[Step]) -> Iterator[
     """A reviewer of the table's file cannot see what it inherits, so the plan names the source."""
     settings = policy_settings(declared.policy)
     for key, kind in ((task.key, task.step) for task in TASKS if task.deletes):
-        if key in settings and key in declared.source.inherited and any(_brings(s, key, kind) for s in steps):
+        if key in settings and key in declared.source.inherited and any(_puts_into_effect(s, key, kind) for s in steps):
             yield Hazard(Code.INHERITED_DELETION, f"{key}: {settings[key]} comes from {declared.source.inherited[key]}")
 
 
-def _brings(step: Step, key: str, kind: type[Step]) -> bool:
+def _puts_into_effect(step: Step, key: str, kind: type[Step]) -> bool:
     if isinstance(step, SetPolicy):
         return policy_settings(step.old).get(key) != policy_settings(step.new).get(key)
     return isinstance(step, CreateTable | kind) or (isinstance(step, Adopt) and step.policy is not None)
+
+
+def _inert_properties(declared: DeclaredTable, live: LiveTable | None) -> Iterator[Hazard]:
+    """Flag each one in every plan. One that a table may have on purpose is flagged only by the plan that sets it."""
+    properties = declared.definition.properties
+    beside = {"stored_as": declared.definition.stored_as or ""} | properties
+    for key, value in properties.items():
+        option = engine_option(key, value, declared.format, beside)
+        if not option or (option.may_be_meant and live and live.definition.properties.get(key) == value):
+            continue
+        effect = "at most Athena reads it" if option.kept_by_athena else "it is stored and has no effect"
+        defaults = declared.source.inherited.get(f"properties.{key}")
+        place = f" (set in {defaults})" if defaults else ""
+        message = f"{key}{place} is an option of an engine's CREATE TABLE. As a property, {effect}: {option.advice}"
+        yield Hazard(Code.INERT_PROPERTY, message, declared.source.line_of("properties"))

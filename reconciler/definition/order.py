@@ -33,11 +33,11 @@ def arrange(declared: Sequence[Field], surviving: Sequence[Field]) -> tuple[list
     # Undeclared fields cannot move, so only a field that stays between the same two of them can be left in place.
     stretch = list(accumulate(id_ not in declared_ids for id_ in live_ids))
     was = {id_: position for position, id_ in enumerate(live_ids)}
-    staying = _longest_rising([was[id_] for now, id_ in enumerate(final_ids) if stretch[now] == stretch[was[id_]]])
+    staying = _longest_increasing([was[id_] for now, id_ in enumerate(final_ids) if stretch[now] == stretch[was[id_]]])
     return order, {id_ for id_ in final_ids if id_ in declared_ids and was[id_] not in staying}
 
 
-def _longest_rising(numbers: list[int]) -> set[int]:
+def _longest_increasing(numbers: list[int]) -> set[int]:
     ends: list[int] = []
     before: dict[int, int | None] = {}
     for number in numbers:

@@ -35,26 +35,12 @@ class PartitionDiff:
         """The spec that new rows will use: the current one, an earlier one that is the same, or a new one."""
         self._ids = count(self.live.last_partition_id + 1)
         self._past = [each for spec in sorted(self.live.specs, key=lambda spec: -spec.id) for each in spec.fields]
-        paths = {column.id: path for path, column in self.columns.items()}
-        current = [replace(f, source=paths.get(f.source_id, f.source)) for f in self.live.definition.partition_by]
         wanted = [replace(each, source_id=self.columns[each.source].id) for each in declared]
         self._reserved = {each.name for each in wanted}
 
-        fields = {each.id: each for each in current}
-        unwanted, missing = list(current), []
-        for want in wanted:
-            twins = [each for each in unwanted if _key(each) == _key(want)]
-            if not twins:
-                missing.append(want)
-                continue
-            have = next((each for each in twins if each.name == want.name), twins[0])
-            unwanted.remove(have)
-            if want.name not in (None, have.name):
-                fields[have.id] = self._named(replace(want, id=have.id))
-                self.findings.add(RenamePartitionField(old=have, new=fields[have.id]))
+        fields, unwanted, missing = self._match(wanted)
         if self.format_version == 1:
             unwanted = [each for each in unwanted if each.transform != VOID]
-
         added = [self._new(want) for want in missing]
         successors = self._pair(unwanted, added)
         for old in unwanted:
@@ -62,14 +48,30 @@ class PartitionDiff:
             self.findings.add(ReplacePartitionField(old=old, new=new) if new else DropPartitionField(old=old))
         appended = [new for new in added if new not in successors.values()]
         self.findings.add(*(AddPartitionField(new=new) for new in appended))
-
-        if self.format_version == 1:  # it identifies fields by position, so none may leave or move
-            fields |= {old.id: replace(old, transform=VOID) for old in unwanted}
-            taken = {new.name for new in added}
-            kept = [replace(f, name=f"{f.name}_{f.id}") if f.name in taken else f for f in fields.values()]
-            return self._spec((*kept, *added))
+        if self.format_version == 1:
+            return self._spec(_format_1_fields(fields, unwanted, added))
         gone = {old.id for old in unwanted} - successors.keys()
         return self._spec((*(successors.get(id_, f) for id_, f in fields.items() if id_ not in gone), *appended))
+
+    def _match(
+        self, wanted: list[PartitionField]
+    ) -> tuple[dict[int, PartitionField], list[PartitionField], list[PartitionField]]:
+        """Plan the renames. Return the live fields by id, those that are not declared, and the declared new ones."""
+        paths = {column.id: path for path, column in self.columns.items()}
+        current = [replace(f, source=paths.get(f.source_id, f.source)) for f in self.live.definition.partition_by]
+        fields = {each.id: each for each in current}
+        unwanted, missing = list(current), []
+        for want in wanted:
+            candidates = [each for each in unwanted if _key(each) == _key(want)]
+            if not candidates:
+                missing.append(want)
+                continue
+            have = next((each for each in candidates if each.name == want.name), candidates[0])
+            unwanted.remove(have)
+            if want.name not in (None, have.name):
+                fields[have.id] = self._named(replace(want, id=have.id))
+                self.findings.add(RenamePartitionField(old=have, new=fields[have.id]))
+        return fields, unwanted, missing
 
     def _new(self, want: PartitionField) -> PartitionField:
         earlier = next((each for each in self._past if _key(each) == _key(want)), None)
@@ -122,6 +124,15 @@ class PartitionDiff:
             if contents(spec.fields) == contents(fields):
                 return Spec(spec.id, tuple(by_id[each.id] for each in spec.fields))
         return Spec(max((spec.id for spec in self.live.specs), default=-1) + 1, fields)
+
+
+def _format_1_fields(
+    fields: dict[int, PartitionField], unwanted: list[PartitionField], added: list[PartitionField]
+) -> tuple[PartitionField, ...]:
+    """Format 1 identifies fields by position, so a dropped field becomes void and new fields go last."""
+    fields = fields | {old.id: replace(old, transform=VOID) for old in unwanted}
+    taken = {new.name for new in added}
+    return (*(replace(f, name=f"{f.name}_{f.id}") if f.name in taken else f for f in fields.values()), *added)
 
 
 def name_clash_blocks(specs: tuple[Spec, ...], columns: dict[ColumnPath, Field], line: int) -> Iterator[Block]:

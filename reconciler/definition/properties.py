@@ -11,7 +11,7 @@ from reconciler.core.types import Field, MapOf, Struct, resolve, walk
 from reconciler.definition.steps.columns import DropColumn
 from reconciler.definition.steps.table import Adopt, SetPolicy, SetProperty, UnsetProperty, UpdateRecord
 from reconciler.maintenance.policy import deletes_more_than, policy_properties
-from reconciler.maintenance.rows.column import in_terms_of
+from reconciler.maintenance.rows.column import align_row_retention
 
 _PER_COLUMN = (
     "write.metadata.metrics.column.",
@@ -60,7 +60,7 @@ def unknown_column_blocks(declared: DeclaredTable, columns: tuple[Field, ...]) -
             declared.source.line_of("properties"),
         )
         for key in declared.definition.properties
-        if (parts := _split(key)) and parts[1] not in _spellings(columns)
+        if (parts := _split(key)) and parts[1] not in _ids_by_dotted_name(columns)
     ]
 
 
@@ -68,7 +68,7 @@ def _split(key: str) -> tuple[str, str] | None:
     return next(((prefix, key[len(prefix) :]) for prefix in _PER_COLUMN if key.startswith(prefix)), None)
 
 
-def _spellings(columns: tuple[Field, ...]) -> dict[str, int]:
+def _ids_by_dotted_name(columns: tuple[Field, ...]) -> dict[str, int]:
     """Each field's id under its dotted names: the full one, and Java's short one for structs in lists and maps."""
     fields = dict(walk(columns))
     implied = {
@@ -87,7 +87,7 @@ def _spellings(columns: tuple[Field, ...]) -> dict[str, int]:
 
 def _follow_columns(properties: dict[str, str], old: tuple[Field, ...], new: tuple[Field, ...]) -> dict[str, str]:
     """A property of a column moves with it when it is renamed, and goes with it when it is dropped."""
-    old_ids, new_ids = _spellings(old), _spellings(new)
+    old_ids, new_ids = _ids_by_dotted_name(old), _ids_by_dotted_name(new)
     new_names = {column.id: ".".join(path) for path, column in walk(new)}
     followed = {}
     for key, value in properties.items():
@@ -113,24 +113,31 @@ def record_steps(
     findings = Findings()
     if old == new:
         return findings
-    values = live.definition.properties
     known = {*old.properties, *(step.key for step in earlier if isinstance(step, SetProperty))}
-    dropping = {step.column.name for step in earlier if isinstance(step, DropColumn)}
-    left = [names for names in old.dropped_columns if names not in new.dropped_columns]
-    back = [names for names in left if resolve(live.definition.columns, names)]
+    removed = [names for names in old.dropped_columns if names not in new.dropped_columns]
+    back = [names for names in removed if resolve(live.definition.columns, names)]
     if (adopted := tuple(key for key in new.properties if key not in known)) or back:
         findings.add(Adopt(properties=adopted, columns=tuple(map(".".join, back))))
     if old.policy != new.policy:
-        more = deletes_more_than(new.policy, in_terms_of(new.policy, old.policy, same_column=same_column))
+        more = deletes_more_than(new.policy, align_row_retention(new.policy, old.policy, same_column=same_column))
         findings.add(SetPolicy(old=old.policy, new=new.policy, deletes_more=more))
-    changes = (
+    changes = _record_changes(old, new, live, earlier, [names for names in removed if names not in back])
+    return findings.add(UpdateRecord(changes=changes)) if changes else findings
+
+
+def _record_changes(
+    old: Record, new: Record, live: LiveTable, earlier: list[Step], forgotten: list[tuple[str, ...]]
+) -> tuple[str, ...]:
+    """Describe the changes to the record that no other step shows. Saved plans compare these texts."""
+    values = live.definition.properties
+    dropping = {step.column.name for step in earlier if isinstance(step, DropColumn)}
+    return (
         *([f"finish the rename from {old.table}"] if old.table != new.table and not earlier else []),
         *(f"stop managing property {key}" for key in old.properties if key not in new.properties and key not in values),
-        *(f"forget the drop of {'.'.join(names)}" for names in left if names not in back),
+        *(f"forget the drop of {'.'.join(names)}" for names in forgotten),
         *(
             f"{'.'.join(names)} is in dropped_columns, and the table has no such column"
             for names in new.dropped_columns
             if names not in old.dropped_columns and names[-1] not in dropping
         ),
     )
-    return findings.add(UpdateRecord(changes=changes)) if changes else findings

@@ -10,9 +10,9 @@ from reconciler.core.step import Step
 from reconciler.core.table import DeclaredTable, LiveTable
 from reconciler.core.types import Field, children, walk
 from reconciler.definition.steps.columns import DropColumn
-from reconciler.maintenance.rows.column import column_id, other_column, recorded_column_id
+from reconciler.maintenance.rows.column import column_id, recorded_column_id, retention_column_changed
 
-_MOST_FORMER_COLUMNS = 100
+_MAX_FORMER_COLUMNS = 100
 
 
 def first_record(record: Record, declared: DeclaredTable) -> Record:
@@ -45,7 +45,7 @@ def next_record(
     return replace(
         record,
         retention_column_id=id_,
-        former_columns=former[-_MOST_FORMER_COLUMNS:],
+        former_columns=former[-_MAX_FORMER_COLUMNS:],
         revision=old.revision + 1,
         commit=declared.source.commit or old.commit,
     )
@@ -66,4 +66,6 @@ def retention_column_blocks(
     """An unchanged `retention.rows` must not pass to another column that has taken the name."""
     new, old = declared.policy.rows, live.record.policy.rows if live.record else None
     if new and old and new.column == old.column and not keeps_retention_column(declared, live, columns, facts):
-        yield other_column(live, new.column, recorded_column_id(live, facts), declared.source.line_of("retention"))
+        yield retention_column_changed(
+            live, new.column, recorded_column_id(live, facts), declared.source.line_of("retention")
+        )

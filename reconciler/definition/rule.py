@@ -1,5 +1,6 @@
 """(declared, live) → the steps of one commit, and the table that they leave."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from typing import Protocol
@@ -9,19 +10,18 @@ from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.layout import Spec
-from reconciler.core.names import ColumnPath
+from reconciler.core.names import ColumnPath, show_name, show_path
 from reconciler.core.policy import Policy
-from reconciler.core.questions import CatalogLimits, HoldsFiles
+from reconciler.core.questions import CatalogLimits, HoldsFiles, Limits
 from reconciler.core.step import DefinitionStep
 from reconciler.core.table import DeclaredTable, Definition, LiveTable
-from reconciler.core.types import Field, walk
+from reconciler.core.types import FORMAT_3_TYPES, Field, Primitive, needs_format_3, walk
 from reconciler.definition import column_guards, properties
 from reconciler.definition.change import Change
 from reconciler.definition.columns import ColumnDiff, number
-from reconciler.definition.limits import limit_blocks
 from reconciler.definition.partitions import PartitionDiff, name_clash_blocks
 from reconciler.definition.record import first_record, keeps_retention_column, next_record, retention_column_blocks
-from reconciler.definition.spec_guards import release_specs, spec_change_blocks
+from reconciler.definition.spec_guards import remove_specs_of_dropped_columns, spec_change_blocks
 from reconciler.definition.steps.columns import AddColumn, DropColumn, RequireColumn
 from reconciler.definition.steps.layout import RemovePartitionSpec, SetIdentifier, SetSortOrder
 from reconciler.definition.steps.table import Adopt, CommentTable, CreateTable, RenameTable, UpgradeFormat
@@ -62,7 +62,7 @@ def plan_definition(
         findings.add(*properties.unknown_column_blocks(declared, result.definition.columns))
         if declared.traits.has_field_ids:
             findings.add(*column_guards.ambiguous_name_blocks(result.definition.columns))
-        findings.add(*limit_blocks(old, result.definition, facts[CatalogLimits()]))
+        findings.add(*_limit_blocks(old, result.definition, facts[CatalogLimits()]))
         findings.add(*may_commit(result, declared.policy, facts))
     if findings.blocked:
         return None, Findings(blocked=findings.blocked)
@@ -156,7 +156,7 @@ def _evolve_structure(declared: DeclaredTable, live: LiveTable, facts: Facts, fi
     if declared.traits.has_field_ids and findings.steps:
         specs = _guard_files(column_diff, specs, spec, columns, findings)
         findings.add(*spec_change_blocks(declared, live, spec, findings.steps, facts))
-        if column_diff.namings or spec.id != live.spec_id:
+        if column_diff.new_names or spec.id != live.spec_id:
             findings.add(*name_clash_blocks(specs, fields, partition_diff.line))
 
     _diff_keys(old, new, fields, findings)
@@ -194,8 +194,8 @@ def _guard_files(
 ) -> tuple[Spec, ...]:
     """Check the column steps against the stored files. Returns the specs that stay."""
     drops = [step for step in findings.steps if isinstance(step, DropColumn)]
-    findings.extend(release_specs(drops, specs, current, diff.facts))
-    findings.add(*column_guards.name_mapping_blocks(diff.namings, diff.live, diff.facts))
+    findings.extend(remove_specs_of_dropped_columns(drops, specs, current, diff.facts))
+    findings.add(*column_guards.name_mapping_blocks(diff.new_names, diff.live, diff.facts))
     if diff.live.has_rows:
         findings.add(*column_guards.equality_delete_blocks(drops, diff.live.name, diff.facts))
         findings.add(*column_guards.emptied_struct_blocks(drops, columns, diff.live.name, diff.facts))
@@ -222,3 +222,32 @@ def _with_ids(table: LiveTable) -> LiveTable:
         last_column_id=max([table.last_column_id, *(column.id for _, column in walk(definition.columns))]),
         last_partition_id=max([table.last_partition_id, *(each.id for each in definition.partition_by)]),
     )
+
+
+def _limit_blocks(old: Definition, new: Definition, limits: Limits) -> Iterator[Block]:
+    version = new.format_version
+    if version is not None and version > limits.max_format_version:
+        way_out = "Change it with Spark" if old.format_version == version else "Leave it at format 2"
+        yield Block(
+            Code.FORMAT_UNSUPPORTED,
+            f"this kind of catalog cannot commit a format {version} table without a JVM. {way_out}, or reach the "
+            "catalog through a REST server.",
+        )
+    for path, column in walk(new.columns) if version is not None and version < 3 else ():
+        if isinstance(column.type, Primitive) and column.type.family in FORMAT_3_TYPES:
+            message = f"{show_path(path)} is {column.type}, which {needs_format_3(column.type)}."
+            yield Block(Code.FORMAT_UNSUPPORTED, message, column.line)
+    if (longest := limits.max_comment_length) is not None:
+        for column in new.columns:
+            if len(column.comment or "") > longest:
+                message = (
+                    f"this catalog holds {longest} characters of a comment. Shorten that of {show_name(column.name)}."
+                )
+                yield Block(Code.TOO_LONG_FOR_CATALOG, message, column.line)
+    if (longest := limits.max_property_length) is not None:
+        before = old.properties | {"comment": old.comment or ""}
+        for key, value in (new.properties | {"comment": new.comment or ""}).items():
+            if len(value) > longest and before.get(key) != value:
+                yield Block(
+                    Code.TOO_LONG_FOR_CATALOG, f"this catalog holds {longest:,} characters of a value. Shorten {key}."
+                )

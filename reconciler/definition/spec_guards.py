@@ -15,25 +15,27 @@ from reconciler.definition.steps.columns import DropColumn
 from reconciler.definition.steps.layout import RemovePartitionSpec
 from reconciler.maintenance.timeline import SnapshotTimeline
 
-_MISSED = (
+_UPSERT_RISK = (
     "an equality delete applies only to files of its own partition spec, so after this change an upsert would leave "
     "the old row beside the new one"
 )
 
 
-def release_specs(drops: list[DropColumn], specs: tuple[Spec, ...], current: Spec, facts: Facts) -> Findings:
+def remove_specs_of_dropped_columns(
+    drops: list[DropColumn], specs: tuple[Spec, ...], current: Spec, facts: Facts
+) -> Findings:
     """Remove the specs that name a dropped column, or Java could not read the table. Block while one is needed."""
     findings = Findings()
     for drop in drops:
         ids, name = ids_within(drop.column), show_path(drop.path)
-        naming = [spec for spec in specs if any(each.source_id in ids for each in spec.fields)]
-        if current in naming:
+        affected = [spec for spec in specs if any(each.source_id in ids for each in spec.fields)]
+        if current in affected:
             message = (
                 f"{name} has been a partition column, which format 1 never forgets. Keep it, and apply "
                 "`format_version: 2` first."
             )
             findings.add(Block(Code.COLUMN_IN_PARTITION_SPEC, message))
-        elif used := [spec for spec in naming if spec.id in facts[SpecsInUse()]]:
+        elif used := [spec for spec in affected if spec.id in facts[SpecsInUse()]]:
             message = (
                 f"{name} cannot be dropped while a kept snapshot has files partitioned by {used[0]}. Keep the column "
                 "for now, and apply the new partitioning with:\n"
@@ -43,7 +45,7 @@ def release_specs(drops: list[DropColumn], specs: tuple[Spec, ...], current: Spe
             )
             findings.add(Block(Code.COLUMN_IN_PARTITION_SPEC, message))
         else:
-            findings.add(*(s for spec in naming if (s := RemovePartitionSpec(spec=spec)) not in findings.steps))
+            findings.add(*(s for spec in affected if (s := RemovePartitionSpec(spec=spec)) not in findings.steps))
     return findings
 
 
@@ -62,7 +64,7 @@ def spec_change_blocks(
     is_waived = Code.UPSERT_REPARTITION in declared.policy.allow
     if not is_waived and _misses_deletes(declared, live, new) and _takes_upserts(declared, live, facts):
         message = (
-            f"{_MISSED}. Stop the jobs that upsert, apply with the lines below, and start the jobs again once the "
+            f"{_UPSERT_RISK}. Stop the jobs that upsert, apply with the lines below, and start the jobs again once the "
             "apply has moved every file:\n  files: {rewrite_old_partitions: true}"
         )
         blocks.append(
@@ -75,9 +77,7 @@ def upsert_hazards(declared: DeclaredTable, live: LiveTable, result: LiveTable, 
     """For a table whose block was waived, or whose equality deletes are the only sign of upserts."""
     new = next(spec for spec in result.specs if spec.id == result.spec_id)
     if _misses_deletes(declared, live, new) and (_takes_upserts(declared, live, facts) or facts[EqualityDeleteKeys()]):
-        message = (
-            f"{_MISSED}. Keep the jobs that upsert stopped until files.rewrite_old_partitions has moved every file."
-        )
+        message = f"{_UPSERT_RISK}. Keep the jobs that upsert stopped until files.rewrite_old_partitions has moved every file."
         yield Hazard(Code.UPSERT_REPARTITION, message, declared.source.line_of("partition_by"))
 
 

@@ -10,7 +10,7 @@ from reconciler.core.units import count, show_duration, some
 from reconciler.maintenance.markers import MARKER_LIFETIME
 from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.timeline import (
-    FOR_EVER,
+    FOREVER_MS,
     MAIN,
     MAX_REF_AGE_PROPERTY,
     Ref,
@@ -20,15 +20,15 @@ from reconciler.maintenance.timeline import (
 )
 
 
-def when_erased(rule_context: RuleContext, rewritten: bool) -> str:
+def describe_erasure(rule_context: RuleContext, rewritten: bool) -> str:
     """`rewritten` says that the step itself takes the files out of the current snapshot."""
     if rewritten:
         return _after_rewrite(rule_context)
-    stay = f"the values stay in the data files until those are rewritten, as by `{compact_all(rule_context)}`"
+    stay = f"the values stay in the data files until those are rewritten, as by `{compact_all_command(rule_context)}`"
     return f"{stay}; then {_after_rewrite(rule_context)}"
 
 
-def compact_all(rule_context: RuleContext) -> str:
+def compact_all_command(rule_context: RuleContext) -> str:
     return compact_command(rule_context.live.name, "--all")
 
 
@@ -41,7 +41,7 @@ def _after_rewrite(rule_context: RuleContext) -> str:
 
     timeline, properties = rule_context.facts[SnapshotTimeline()], live.definition.properties
     main = timeline.main or Ref(MAIN, 0)
-    age = min(main.max_snapshot_age or millis(policy.snapshots), FOR_EVER)
+    age = min(main.max_snapshot_age or millis(policy.snapshots), FOREVER_MS)
     sentence = f"old snapshots hold the bytes for {show_duration(timedelta(milliseconds=age))}"
     least = main.min_snapshots or policy.min_snapshots or number_property(properties, MIN_SNAPSHOTS_PROPERTY) or 1
     if least > 1:
@@ -58,6 +58,6 @@ def _after_rewrite(rule_context: RuleContext) -> str:
 
 def _hold(ref: Ref, timeline: Timeline, default_age: int | None) -> str:
     age = ref.max_ref_age or default_age
-    if age is None or age >= FOR_EVER or ref.head not in timeline.snapshots:
+    if age is None or age >= FOREVER_MS or ref.head not in timeline.snapshots:
         return f"{ref} for ever"
     return f"{ref} until {EPOCH + timedelta(milliseconds=timeline.snapshots[ref.head].time + age):%Y-%m-%d}"

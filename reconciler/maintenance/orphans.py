@@ -9,9 +9,7 @@ from typing import Any
 from reconciler.core.codes import Code
 from reconciler.core.facts import Question
 from reconciler.core.findings import Block, Findings, Hazard
-from reconciler.core.policy import (
-    Policy,
-)
+from reconciler.core.policy import Policy
 from reconciler.core.properties import SWEPT_FOLDERS, number_property
 from reconciler.core.sql import call, literal
 from reconciler.core.statements import Statements, Target, timestamp_sql
@@ -115,7 +113,7 @@ class OrphanRemoval(Task[RemoveOrphans]):
     def review(self, step: RemoveOrphans, rule_context: RuleContext) -> Findings:
         return _review(step, rule_context)
 
-    def held_back(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
+    def limited_by_properties(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
         return replace(policy, orphan_files=None) if disables_gc(declared, live) else policy
 
     def permitted(self, policy: Policy, both: FileAndRecord) -> Policy:
@@ -146,12 +144,12 @@ def _review(step: RemoveOrphans, rule_context: RuleContext) -> Findings:
     findings = Findings()
     for reason, files in found.spared.items():
         findings.add(Hazard(Code.FILES_SPARED, f"{count(files, 'unreferenced file')} will stay: {reason}"))
-    will_roll = _log_will_roll(found, rule_context)
-    if not (found.sizes or will_roll):
+    will_overflow = _log_will_overflow(found, rule_context)
+    if not (found.sizes or will_overflow):
         return findings
     verdict = ownership_verdict(step, rule_context)
     sizes = {location: size for location, size in found.sizes.items() if not verdict.user_of(location)}
-    if findings.extend(verdict.findings).blocked or not (sizes or will_roll):
+    if findings.extend(verdict.findings).blocked or not (sizes or will_overflow):
         return findings
     largest = nlargest(2, sizes, key=lambda location: (sizes[location], location))
     examples = tuple(location[len(step.location.rstrip("/")) + 1 :] for location in largest)
@@ -163,7 +161,7 @@ def ownership_verdict(step: RemoveOrphans, rule_context: RuleContext) -> Verdict
     return may_delete_orphans(rule_context.live, found.sizes, rule_context.policy, rule_context.facts)
 
 
-def _log_will_roll(found: Orphans, rule_context: RuleContext) -> bool:
+def _log_will_overflow(found: Orphans, rule_context: RuleContext) -> bool:
     if not (rule_context.pending and found.oldest_logged_is_old and rule_context.live.gc_enabled):
         return False
     commits = 1 + _COMMITS_PER_STEP * sum(isinstance(step, MaintenanceStep) for step in rule_context.pending)

@@ -17,7 +17,7 @@ from reconciler.core.table import Declaration, DeclaredTable, LiveTable, is_adop
 from reconciler.core.units import listing
 from reconciler.maintenance.policy import deletes_more_than
 from reconciler.maintenance.retention import disables_gc
-from reconciler.maintenance.rows.column import in_terms_of
+from reconciler.maintenance.rows.column import align_row_retention
 from reconciler.maintenance.task import FileAndRecord
 from reconciler.maintenance.tasks import TASKS, task_of
 
@@ -35,7 +35,7 @@ def permitted_policy(declaration: Declaration | None, live: LiveTable, facts: Fa
     declared = declaration if isinstance(declaration, DeclaredTable) else None
     file = _file_policy(declared, live) if declared else Policy()
     policy = _allowed_by_both(FileAndRecord(file, recorded, live, declared, facts, findings))
-    held = deletes_more_than(recorded, in_terms_of(recorded, policy, same_column=True))
+    held = deletes_more_than(recorded, align_row_retention(recorded, policy, same_column=True))
     if declared and held and not findings.blocked:
         message = (
             f"the file keeps more than the policy that was last applied ({listing(held)}), so maintenance deletes "
@@ -70,7 +70,7 @@ def _allowed_by_both(both: FileAndRecord) -> Policy:
     return policy
 
 
-_DOUBTS = (Code.MAINTENANCE_FAILED, Code.METADATA_UNREADABLE, Code.FILES_ON_HOLD)
+_UNSAFE_TO_DELETE = (Code.MAINTENANCE_FAILED, Code.METADATA_UNREADABLE, Code.FILES_ON_HOLD)
 
 
 def on_hold(reason: str) -> Block:
@@ -83,7 +83,7 @@ def on_hold(reason: str) -> Block:
 
 def casts_doubt(blocks: Sequence[Block]) -> bool:
     """Whether a table may not be what its metadata says, so that its later steps must delete nothing."""
-    return any(block.code in _DOUBTS for block in blocks)
+    return any(block.code in _UNSAFE_TO_DELETE for block in blocks)
 
 
 def _file_policy(declared: DeclaredTable, live: LiveTable) -> Policy:
@@ -92,5 +92,5 @@ def _file_policy(declared: DeclaredTable, live: LiveTable) -> Policy:
         return Policy()  # without snapshots, every task deletes files at once
     policy = declared.policy
     for task in TASKS:
-        policy = task.held_back(policy, declared, live)
+        policy = task.limited_by_properties(policy, declared, live)
     return policy

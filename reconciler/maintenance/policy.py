@@ -6,6 +6,7 @@ from reconciler.maintenance.tasks import TASKS
 _IN_FILE_ORDER = sorted(TASKS, key=lambda task: task.key.partition(".")[0])
 SETTINGS = tuple(task.settings for task in _IN_FILE_ORDER if task.settings)
 """The model of each task's keys in a table's file."""
+DEFAULT_SETTINGS = {key: value for task in _IN_FILE_ORDER for key, value in task.defaults.items()}
 
 
 def policy_settings(policy: Policy) -> dict[str, str]:

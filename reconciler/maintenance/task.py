@@ -1,7 +1,7 @@
 """What a maintenance task declares. docs/architecture.md shows how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import ClassVar, Generic, TypeVar
@@ -41,6 +41,8 @@ class Task(ABC, Generic[StepType]):
     """The key that turns the task on in a table's file, such as `retention.snapshots`."""
     deletes: ClassVar[bool] = True
     """Whether the step removes rows or files. If so, it does not run on a table that is on hold or in doubt."""
+    defaults: ClassVar[Mapping[str, str]] = {}
+    """The text for each setting that `describe` leaves out while it has its default. Any other is shown as `off`."""
 
     @abstractmethod
     def request(self, live: LiveTable, policy: Policy, now: datetime) -> StepType | None:
@@ -65,7 +67,7 @@ class Task(ABC, Generic[StepType]):
         Saved plans hold these texts and compare them, so rewording one makes older plans stale.
         """
 
-    def held_back(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
+    def limited_by_properties(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
         """Return a file's policy, made more careful where the file's `properties` keep more than the table's do."""
         return policy
 

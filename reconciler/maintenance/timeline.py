@@ -12,9 +12,9 @@ from reconciler.maintenance.markers import Marker, last_markers
 
 MAIN = "main"
 MAX_REF_AGE_PROPERTY = "history.expire.max-ref-age-ms"
-FOR_EVER = 1000 * 365 * 86_400_000
+FOREVER_MS = 1000 * 365 * 86_400_000
 """Engines spell it as the largest long, which no date can hold."""
-PUBLISHING_TIME = timedelta(days=14)
+PUBLISH_TIMEOUT = timedelta(days=14)
 """How long an audit branch or a staged snapshot may wait to be published before it counts as abandoned."""
 
 Staged = Literal["append", "partitions", "other"]
@@ -115,7 +115,7 @@ class Timeline:
 
     def waiting(self, now: int) -> list[Unpublished]:
         """The unpublished work that does not yet count as abandoned."""
-        return [each for each in self.unpublished() if each.since >= now - millis(PUBLISHING_TIME)]
+        return [each for each in self.unpublished() if each.since >= now - millis(PUBLISH_TIMEOUT)]
 
     def ancestors(self, id_: int | None) -> Iterator[int]:
         for _ in self.snapshots:  # which also ends a cycle

@@ -10,7 +10,7 @@ from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.properties import wap_enabled
 from reconciler.core.units import show_duration, some
 from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.timeline import MAIN, PUBLISHING_TIME, SnapshotTimeline, millis
+from reconciler.maintenance.timeline import MAIN, PUBLISH_TIMEOUT, SnapshotTimeline, millis
 
 
 def protect_unpublished(
@@ -28,7 +28,7 @@ def protect_unpublished(
         message = (
             f"the step `{step.label}` is put off, because {some(waiting)} could no longer be published after another "
             f"commit to main. Publish or remove it, then apply again. Maintenance waits for at most "
-            f"{show_duration(PUBLISHING_TIME)} after the first unpublished commit."
+            f"{show_duration(PUBLISH_TIMEOUT)} after the first unpublished commit."
         )
         notice = Hazard(Code.AWAITING_PUBLISH, message) if is_routine else Block(Code.AWAITING_PUBLISH, message)
         return replace(findings, steps=[]).add(notice)

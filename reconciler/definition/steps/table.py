@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from reconciler.core.locations import contains
 from reconciler.core.names import TableName, show_path, show_table
-from reconciler.core.policy import FilesPolicy, Policy
+from reconciler.core.policy import Policy
 from reconciler.core.step import DefinitionStep, Step
 from reconciler.core.table import Definition
 from reconciler.core.units import count, listing, quote, show_size
 from reconciler.definition.steps.columns import describe
 from reconciler.maintenance.finishing import FinishCompaction
-from reconciler.maintenance.policy import policy_properties, policy_settings
+from reconciler.maintenance.policy import DEFAULT_SETTINGS, policy_properties, policy_settings
 from reconciler.stored.keys import stored_keys
 
 
@@ -178,8 +178,7 @@ class SetPolicy(PolicyStep):
 
     @property
     def detail(self) -> str:
-        defaults = {"files.min_files": str(FilesPolicy().min_files), "files.rewrite_old_partitions": "false"}
-        old, new = defaults | policy_settings(self.old), defaults | policy_settings(self.new)
+        old, new = (DEFAULT_SETTINGS | policy_settings(each) for each in (self.old, self.new))
         changed = [key for key in old | new if old.get(key) != new.get(key)]
         return "; ".join(f"{key} {old.get(key, 'off')} → {new.get(key, 'off')}" for key in changed) or "adjusted"
 

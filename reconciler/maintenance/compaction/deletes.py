@@ -6,14 +6,14 @@ from collections.abc import Iterable
 
 from reconciler.core.files import Content, DataFile, Inventory, Partition
 
-Place = tuple[int, Partition]
+PartitionKey = tuple[int, Partition]
 
 
-def place(file: DataFile) -> Place:
+def place(file: DataFile) -> PartitionKey:
     return file.spec_id, file.partition
 
 
-def _oldest_spared(delete: DataFile) -> int:
+def _first_unaffected_sequence(delete: DataFile) -> int:
     """A position delete also applies to the files of its own commit; an equality delete does not."""
     return delete.sequence + (delete.content == Content.POSITION_DELETES)
 
@@ -25,19 +25,19 @@ def _named(delete: DataFile) -> Iterable[str] | None:
 class DeleteIndex:
     def __init__(self, deletes: Iterable[DataFile]) -> None:
         self._by_path: dict[str, list[DataFile]] = defaultdict(list)
-        self._by_place: dict[Place | None, list[DataFile]] = defaultdict(list)
-        for delete in sorted(deletes, key=_oldest_spared):
+        self._by_partition: dict[PartitionKey | None, list[DataFile]] = defaultdict(list)
+        for delete in sorted(deletes, key=_first_unaffected_sequence):
             if (paths := _named(delete)) is None:
-                self._by_place[None if delete.is_global else place(delete)].append(delete)
+                self._by_partition[None if delete.is_global else place(delete)].append(delete)
             for path in paths or ():
                 self._by_path[path].append(delete)
 
     def for_file(self, file: DataFile) -> tuple[DataFile, ...]:
         found = self.naming(file)
-        if self._by_place:
+        if self._by_partition:
             for scope in (place(file), None):
-                deletes = self._by_place.get(scope, [])
-                found += deletes[bisect_left(deletes, file.sequence + 1, key=_oldest_spared) :]
+                deletes = self._by_partition.get(scope, [])
+                found += deletes[bisect_left(deletes, file.sequence + 1, key=_first_unaffected_sequence) :]
         return tuple(found)
 
     def deleted_positions(self, file: DataFile) -> int:
@@ -48,7 +48,8 @@ class DeleteIndex:
         return [
             delete
             for delete in self._by_path.get(file.path, ())
-            if file.sequence < _oldest_spared(delete) and (delete.referenced_file or place(delete) == place(file))
+            if file.sequence < _first_unaffected_sequence(delete)
+            and (delete.referenced_file or place(delete) == place(file))
         ]
 
 
@@ -57,20 +58,20 @@ def dangling(inventory: Inventory) -> tuple[DataFile, ...]:
     if not inventory.deletes:
         return ()
     paths = {path for delete in inventory.deletes for path in _named(delete) or ()}
-    oldest: dict[Place, DataFile] = {}
-    witnesses = []
+    oldest: dict[PartitionKey, DataFile] = {}
+    named_files = []
     for file in inventory.data:
         if file.path in paths:
-            witnesses.append(file)
+            named_files.append(file)
         key = file.spec_id, file.partition
         if key not in oldest or file.sequence < oldest[key].sequence:
             oldest[key] = file
     index = DeleteIndex(inventory.deletes)
-    needed = {delete.path for file in witnesses for delete in index.naming(file)}
+    needed = {delete.path for file in named_files for delete in index.naming(file)}
     first = min(oldest.values(), key=lambda file: file.sequence, default=None)
     for delete in inventory.deletes:
         if _named(delete) is None:
-            witness = first if delete.is_global else oldest.get(place(delete))
-            if witness and witness.sequence < _oldest_spared(delete):
+            oldest_file = first if delete.is_global else oldest.get(place(delete))
+            if oldest_file and oldest_file.sequence < _first_unaffected_sequence(delete):
                 needed.add(delete.path)
     return tuple(delete for delete in inventory.deletes if delete.path not in needed)

@@ -20,10 +20,12 @@ def choose_engine(step: Compact, rule_context: RuleContext, work: Selection) -> 
             Code.SPARK_NOT_CONFIGURED,
             "--engine spark needs a `spark:` key in this environment of reconcile.yaml. Add one, or use --engine local",
         )
-    objection = spark_objection(step, rule_context, work)
-    wish = "as the local engine cannot keep format 3's row lineage" if lineage else _wish_for_spark(rule_context, work)
-    if wish and not objection:
-        return replace(step, engine="spark", engine_reason=wish)
+    objection = why_not_spark(step, rule_context, work)
+    reason_for_spark = (
+        "as the local engine cannot keep format 3's row lineage" if lineage else _why_spark(rule_context, work)
+    )
+    if reason_for_spark and not objection:
+        return replace(step, engine="spark", engine_reason=reason_for_spark)
     if lineage:
         return Block(
             Code.FORMAT_3_NEEDS_SPARK,
@@ -34,7 +36,11 @@ def choose_engine(step: Compact, rule_context: RuleContext, work: Selection) -> 
     elif engines.choice == "local":
         reason = "as --engine asks"
     else:
-        reason = f"as {objection}" if wish else f"as it rewrites no more than {show_size(engines.settings.spark_above)}"
+        reason = (
+            f"as {objection}"
+            if reason_for_spark
+            else f"as it rewrites no more than {show_size(engines.settings.spark_above)}"
+        )
     return replace(step, engine="local", engine_reason=reason)
 
 
@@ -42,7 +48,7 @@ def unreadable_kinds(work: Selection) -> str:
     return some(sorted({kind for f in work.files if (kind := unreadable(f, work.deletes.get(f.path, ())))}))
 
 
-def spark_objection(step: Compact, rule_context: RuleContext, work: Selection) -> str | None:
+def why_not_spark(step: Compact, rule_context: RuleContext, work: Selection) -> str | None:
     """Why Spark cannot do this step, and what would let it."""
     if not rule_context.engines.spark_configured:
         return "Spark is not configured (add `spark:` to this environment in reconcile.yaml)"
@@ -64,7 +70,7 @@ def spark_objection(step: Compact, rule_context: RuleContext, work: Selection) -
     return None
 
 
-def _wish_for_spark(rule_context: RuleContext, work: Selection) -> str | None:
+def _why_spark(rule_context: RuleContext, work: Selection) -> str | None:
     settings = rule_context.engines.settings
     if rule_context.engines.choice == "spark":
         return "as --engine asks"

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from math import ceil
 
 from reconciler.core.files import DataFile
-from reconciler.maintenance.compaction.deletes import Place, place
+from reconciler.maintenance.compaction.deletes import PartitionKey, place
 from reconciler.maintenance.compaction.sizing import expected_files, worth_merging
 
 LARGEST_GROUP = 10
@@ -69,7 +69,7 @@ def _fitting(files: Sequence[DataFile], size: int) -> set[str]:
 
 def by_partition(files: Iterable[DataFile]) -> list[tuple[DataFile, ...]]:
     """Each partition's files in the order of their arrival, which keeps rows of one time together."""
-    found: dict[Place, list[DataFile]] = {}
+    found: dict[PartitionKey, list[DataFile]] = {}
     for file in sorted(files, key=lambda file: file.sequence):
         found.setdefault(place(file), []).append(file)
     return [tuple(each) for each in found.values()]

@@ -1,23 +1,29 @@
 """When a table gets a compaction step, and what the step will cost."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from math import prod
 
 from reconciler.core.codes import Code
+from reconciler.core.files import DataFile
 from reconciler.core.findings import Block, Findings, Hazard
-from reconciler.core.layout import VOID
+from reconciler.core.layout import VOID, PartitionField
 from reconciler.core.questions import LiveFiles
 from reconciler.core.table import LiveTable
 from reconciler.core.units import count, show_size
-from reconciler.maintenance.compaction.engine import choose_engine, spark_objection, unreadable_kinds
+from reconciler.maintenance.compaction.engine import choose_engine, unreadable_kinds, why_not_spark
 from reconciler.maintenance.compaction.groups import by_partition
-from reconciler.maintenance.compaction.moves import files_after_move
-from reconciler.maintenance.compaction.scope import covering
+from reconciler.maintenance.compaction.scope import covering_predicate
 from reconciler.maintenance.compaction.selection import Selection, select, unreadable
-from reconciler.maintenance.compaction.sizing import reachable_target, target_size
+from reconciler.maintenance.compaction.sizing import expected_files, reachable_target, target_size
 from reconciler.maintenance.compaction.step import Compact
+from reconciler.maintenance.compaction.values import Value, show_value, source_type, value_type
 from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.unpublished import protect_unpublished
+
+_HOURS = {"year": 8760, "month": 730, "date": 24, "hour": 1}
 
 
 def review(step: Compact, rule_context: RuleContext) -> Findings:
@@ -58,7 +64,7 @@ def review(step: Compact, rule_context: RuleContext) -> Findings:
 def _skipped(step: Compact, rule_context: RuleContext, work: Selection) -> Hazard | Block:
     files = [file for file in work.files if unreadable(file, work.deletes.get(file.path, ()))]
     amount = f"{count(len(files), 'file')} ({show_size(sum(file.size for file in files))})"
-    reason = f"the local engine cannot read {unreadable_kinds(work)}, and {spark_objection(step, rule_context, work)}"
+    reason = f"the local engine cannot read {unreadable_kinds(work)}, and {why_not_spark(step, rule_context, work)}"
     if step.into is not None or step.all:
         return Block(Code.NOT_PARQUET, f"{amount} cannot be rewritten: {reason}")
     return Hazard(Code.FILES_SKIPPED, f"compaction skips {amount}: {reason}")
@@ -72,12 +78,47 @@ def _estimated(step: Compact, live: LiveTable, work: Selection) -> Compact:
     return replace(
         step,
         # Spark moves every file only if it is told to rewrite all, so its scope is then kept narrow.
-        predicate=work.scope.predicate or (covering(live, files) if moved else None),
+        predicate=work.scope.predicate or (covering_predicate(live, files) if moved else None),
         files_in=len(files),
         files_out=sum(group.files_out(step.target_size) for group in staying)
-        + files_after_move(live, moved, step.target_size),
+        + _files_after_move(live, moved, step.target_size),
         size=sum(group.size for group in work.groups),
         partitions=len(staying) + len(moved) if partitioned else 0,
         delete_files=work.delete_files(files) if files else work.dangling,
         moved_size=sum(group.size for group in work.groups if group.moves),
     )
+
+
+def _files_after_move(live: LiveTable, partitions: Iterable[tuple[DataFile, ...]], target: int) -> int:
+    """Only the rows can tell how many values a new column has, so such a field counts as one."""
+    specs = {spec.id: spec.fields for spec in live.specs}
+    merged: dict[tuple[tuple[object, int], ...], list[DataFile]] = defaultdict(list)
+    for files in partitions:
+        old = list(zip(specs[files[0].spec_id], files[0].partition, strict=True))
+        merged[
+            tuple(_new_partition_values(live, new, old) for new in specs[live.spec_id] if new.transform != VOID)
+        ] += files
+    total = 0
+    for outcomes, held in merged.items():
+        ways = min(prod(ways for _, ways in outcomes), max(sum(file.rows for file in held), 1))
+        total += ways * expected_files(sum(file.size for file in held) // ways, target)
+    return total
+
+
+def _new_partition_values(
+    live: LiveTable, new: PartitionField, old: list[tuple[PartitionField, Value]]
+) -> tuple[object, int]:
+    """What tells one old partition's new values from another's, and how many they are."""
+    source = source_type(live, new)
+    unit = value_type(new.transform.name, source)
+    for field, value in old:
+        if field.source != new.source or field.transform == VOID:
+            continue
+        if field.transform == new.transform or value is None:
+            return value, 1
+        was = value_type(field.transform.name, source)
+        if was.name in _HOURS and unit.name in _HOURS and isinstance(value, int):
+            if _HOURS[was.name] >= _HOURS[unit.name]:
+                return value, _HOURS[was.name] // _HOURS[unit.name]
+            return show_value(value, was)[: len(show_value(0, unit))], 1
+    return None, (new.transform.width or 1) if new.transform.name == "bucket" else 1

@@ -21,7 +21,7 @@ from reconciler.maintenance.compaction.values import (
     value_type,
 )
 
-_MOST_TERMS = 200
+_MAX_TERMS = 200
 """Spark's parser recurses on each OR."""
 
 
@@ -87,7 +87,7 @@ def unknown_value(problem: str, values: list[str]) -> Block:
     return Block(Code.UNKNOWN_PARTITION, f"{problem}. {way_out}")
 
 
-def covering(live: LiveTable, files: Iterable[DataFile]) -> str | None:
+def covering_predicate(live: LiveTable, files: Iterable[DataFile]) -> str | None:
     """A predicate that takes in these files' partitions, and perhaps more."""
     specs = {spec.id: [(field, source_type(live, field)) for field in spec.fields] for spec in live.specs}
     return _any_of(
@@ -108,7 +108,7 @@ def _meanings(text: str, type_: Primitive) -> list[Value]:
 
 def _any_of(terms: list[str | None]) -> str | None:
     distinct = list(dict.fromkeys(terms))
-    if None in distinct or len(distinct) > _MOST_TERMS:
+    if None in distinct or len(distinct) > _MAX_TERMS:
         return None
     return distinct[0] if len(distinct) == 1 else "(" + " OR ".join(f"({term})" for term in distinct) + ")"
 

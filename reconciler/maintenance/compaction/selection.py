@@ -16,7 +16,7 @@ from reconciler.maintenance.compaction.sizing import is_oversized, is_small, sha
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.compaction.wording import why_not_repeated
 
-_HEAVY_SHARE = 0.1
+_COSTLY_SHARE = 0.1
 _MANY_DELETE_FILES = 10
 
 
@@ -85,16 +85,7 @@ def select(
         return Selection(Scope(()), block=scope)
     selection = Selection(scope)
     if inventory.deletes:
-        index = DeleteIndex(inventory.deletes)
-        selection.deletes = {file.path: found for file in scope.files if (found := index.for_file(file))}
-        # Spark cannot weigh deletes as we do, so once it runs it applies them all.
-        every = step.on_demand or step.engine == "spark"
-        selection.burdened = {
-            file.path
-            for file in scope.files
-            if (found := selection.deletes.get(file.path, ())) and (every or _weigh_on(file, found, index))
-        }
-        selection.dangling = len(dangling(inventory))
+        _find_deletes(selection, step, inventory)
     files = scope.files
     if repeated := listed_twice(inventory.data):
         selection.repeated = repeated & _paths(files)
@@ -106,7 +97,27 @@ def select(
         files = [file for file in files if not unreadable(file, selection.deletes.get(file.path, ()))]
     if step.into is not None:
         _share(selection, step, step.into, by_partition(files), live_rows or {})
-        return selection
+    else:
+        _add_groups(selection, step, live, files, written)
+    return selection
+
+
+def _find_deletes(selection: Selection, step: Compact, inventory: Inventory) -> None:
+    index, files = DeleteIndex(inventory.deletes), selection.scope.files
+    selection.deletes = {file.path: found for file in files if (found := index.for_file(file))}
+    # Spark cannot use our thresholds for deletes, so once it runs it applies them all.
+    every = step.on_demand or step.engine == "spark"
+    selection.burdened = {
+        file.path
+        for file in files
+        if (found := selection.deletes.get(file.path, ())) and (every or _has_costly_deletes(file, found, index))
+    }
+    selection.dangling = len(dangling(inventory))
+
+
+def _add_groups(
+    selection: Selection, step: Compact, live: LiveTable, files: Sequence[DataFile], written: Set[str]
+) -> None:
     moving: list[DataFile] = []
     for partition in by_partition(files):
         if step.files.rewrite_old_partitions and partition[0].spec_id != live.spec_id:
@@ -116,19 +127,18 @@ def select(
     if moving:
         deletes = selection.delete_files(moving)
         selection.groups.append(Group(tuple(moving), moves=True, deletes=deletes, needed=_paths(moving)))
-    return selection
 
 
 def _paths(files: Sequence[DataFile]) -> frozenset[str]:
     return frozenset(file.path for file in files)
 
 
-def _weigh_on(file: DataFile, deletes: Sequence[DataFile], index: DeleteIndex) -> bool:
+def _has_costly_deletes(file: DataFile, deletes: Sequence[DataFile], index: DeleteIndex) -> bool:
     """Whether readers of the file pay noticeably: in files to open, in bytes to read, or in rows to drop or match."""
-    if len(deletes) >= _MANY_DELETE_FILES or sum(delete.size for delete in deletes) >= _HEAVY_SHARE * file.size:
+    if len(deletes) >= _MANY_DELETE_FILES or sum(delete.size for delete in deletes) >= _COSTLY_SHARE * file.size:
         return True
     keys = sum(delete.rows for delete in deletes if delete.content == Content.EQUALITY_DELETES)
-    return keys + index.deleted_positions(file) >= _HEAVY_SHARE * file.rows
+    return keys + index.deleted_positions(file) >= _COSTLY_SHARE * file.rows
 
 
 def must_rewrite(selection: Selection, step: Compact, file: DataFile) -> bool:

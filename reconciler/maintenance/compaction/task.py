@@ -3,14 +3,10 @@
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from reconciler.core.findings import Findings
-from reconciler.core.policy import (
-    TARGET_SIZE_PROPERTY,
-    FilesPolicy,
-    Policy,
-)
+from reconciler.core.policy import TARGET_SIZE_PROPERTY, FilesPolicy, Policy
 from reconciler.core.statements import Inexpressible, Statements, Target
 from reconciler.core.table import LiveTable
 from reconciler.core.units import show_size
@@ -62,6 +58,7 @@ class Compaction(Task[Compact]):
     settings = FileCompactionSettings
     key = "files"
     deletes = False
+    defaults: ClassVar = {"files.min_files": str(FilesPolicy().min_files), "files.rewrite_old_partitions": "false"}
 
     def request(self, live: LiveTable, policy: Policy, now: datetime) -> Compact | None:
         return Compact(files=policy.files) if policy.files else None

@@ -60,7 +60,7 @@ def declared_column_id(declared: DeclaredTable, live: LiveTable, path: ColumnPat
     return id_
 
 
-def other_column(live: LiveTable, path: ColumnPath, recorded: int | None, line: int) -> Block:
+def retention_column_changed(live: LiveTable, path: ColumnPath, recorded: int | None, line: int) -> Block:
     """The block for when `path` no longer leads to the column that retention was applied to."""
     name, now = show_path(path), column_path(live, recorded)
     if recorded is None:
@@ -81,7 +81,7 @@ def other_column(live: LiveTable, path: ColumnPath, recorded: int | None, line: 
     return Block(Code.RETENTION_COLUMN, message, line)
 
 
-def in_terms_of(policy: Policy, other: Policy, *, same_column: bool) -> Policy:
+def align_row_retention(policy: Policy, other: Policy, *, same_column: bool) -> Policy:
     """Return `other` ready to be compared with `policy`, when field ids have told whether they go by one column."""
     if not (policy.rows and other.rows):
         return other

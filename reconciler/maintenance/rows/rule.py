@@ -13,7 +13,7 @@ from reconciler.core.table import LiveTable
 from reconciler.core.time_format import TIME_TYPES, check_time_format
 from reconciler.core.types import Primitive, Struct, resolve, walk
 from reconciler.core.units import count, show_duration
-from reconciler.maintenance.erasure import compact_all, when_erased
+from reconciler.maintenance.erasure import compact_all_command, describe_erasure
 from reconciler.maintenance.rows.proof import Cutoff
 from reconciler.maintenance.rows.step import ExpireRows, show_share
 from reconciler.maintenance.rule_context import RuleContext
@@ -77,44 +77,46 @@ def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
         cutoff = cutoff_of(step, rule_context.live)
     except ValueError as reason:
         return findings.add(unfit_column(step, str(reason)))
-    census = rule_context.facts[ExpiredRows(cutoff)]
-    has_work = bool(census.dropped or census.rewritten)
-    if (has_work or census.unreadable) and rule_context.live.has_row_lineage:
+    expired = rule_context.facts[ExpiredRows(cutoff)]
+    has_work = bool(expired.dropped or expired.rewritten)
+    if (has_work or expired.unreadable) and rule_context.live.has_row_lineage:
         message = (
             "expiring rows of a format 3 table here would lose its row lineage. Run a DELETE in Spark of the rows "
             f"with {step.scope}, and remove retention.rows."
         )
         return findings.add(Block(Code.FORMAT_3_NEEDS_SPARK, message))
-    if census.unreadable:
+    if expired.unreadable:
         message = (
-            f"{count(len(census.unreadable), 'file')} may hold rows with {step.scope}, which stay because only "
-            f"Parquet can be read ({', '.join(sorted(set(census.unreadable)))}). Apply the property "
-            f"`write.format.default: parquet`, then run `{compact_all(rule_context)} --engine spark`."
+            f"{count(len(expired.unreadable), 'file')} may hold rows with {step.scope}, which stay because only "
+            f"Parquet can be read ({', '.join(sorted(set(expired.unreadable)))}). Apply the property "
+            f"`write.format.default: parquet`, then run `{compact_all_command(rule_context)} --engine spark`."
         )
         findings.add(Block(Code.NOT_PARQUET, message))
-    if census.refused:
+    if expired.refused:
         message = (
-            f"the rows with {step.scope} stay in {count(len(census.refused), 'file')} that cannot be rewritten "
-            f"safely. {census.refused[0]}"
+            f"the rows with {step.scope} stay in {count(len(expired.refused), 'file')} that cannot be rewritten "
+            f"safely. {expired.refused[0]}"
         )
         findings.add(Block(Code.FILE_NOT_REWRITABLE, message))
     if not has_work:
         return findings
-    if is_mass_expiry(census.rows, census.total_rows) and Code.MASS_EXPIRY not in rule_context.policy.allow:
-        share = f"{census.rows:,} of {count(census.total_rows, 'row')} ({show_share(census.rows, census.total_rows)})"
+    if is_mass_expiry(expired.rows, expired.total_rows) and Code.MASS_EXPIRY not in rule_context.policy.allow:
+        share = (
+            f"{expired.rows:,} of {count(expired.total_rows, 'row')} ({show_share(expired.rows, expired.total_rows)})"
+        )
         return findings.add(mass_expiry(step, rule_context.policy, share))
-    erased = when_erased(rule_context, rewritten=True)
-    if census.borrowed:
-        erased += f"; {count(census.borrowed, 'file')} outside the table's folders will never be deleted"
+    erased = describe_erasure(rule_context, rewritten=True)
+    if expired.borrowed:
+        erased += f"; {count(expired.borrowed, 'file')} outside the table's folders will never be deleted"
     findings.add(
         replace(
             step,
-            rows=census.rows,
-            total_rows=census.total_rows,
-            files=len(census.dropped),
-            size=sum(file.size for file in census.dropped),
-            rewritten_files=len(census.rewritten),
-            rewritten_size=sum(file.size for file in census.rewritten),
+            rows=expired.rows,
+            total_rows=expired.total_rows,
+            files=len(expired.dropped),
+            size=sum(file.size for file in expired.dropped),
+            rewritten_files=len(expired.rewritten),
+            rewritten_size=sum(file.size for file in expired.rewritten),
             erased=erased,
         )
     )

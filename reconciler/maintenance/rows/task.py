@@ -8,10 +8,7 @@ from typing import Any
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Findings
 from reconciler.core.names import full_path, show_path
-from reconciler.core.policy import (
-    Policy,
-    RowRetention,
-)
+from reconciler.core.policy import Policy, RowRetention
 from reconciler.core.sql import literal, qualified
 from reconciler.core.statements import Inexpressible, Statements, Target, timestamp_sql
 from reconciler.core.table import DeclaredTable, LiveTable
@@ -101,7 +98,7 @@ class RowExpiry(Task[ExpireRows]):
         if not (both.declared and file and record and file.format == record.format):
             return policy
         rows = replace(record, keep=max(file.keep, record.keep))
-        return replace(policy, rows=_by_one_column(rows, both.declared, both.live, both.facts, both.findings))
+        return replace(policy, rows=_if_same_column(rows, both.declared, both.live, both.facts, both.findings))
 
     def permits(self, policy: Policy, step: ExpireRows, live: LiveTable) -> bool:
         rows = policy.rows
@@ -124,7 +121,7 @@ class RowExpiry(Task[ExpireRows]):
         return [f"DELETE FROM {target.name} WHERE {_expired(target, step)}"]
 
 
-def _by_one_column(
+def _if_same_column(
     rows: RowRetention, declared: DeclaredTable, live: LiveTable, facts: Facts, findings: Findings
 ) -> RowRetention | None:
     """`rows` under its column's present name, if the file and the record mean the same column."""
@@ -136,7 +133,7 @@ def _by_one_column(
     if (now := column.column_path(live, recorded)) and column.declared_column_id(declared, live, path) == recorded:
         return replace(rows, column=now)
     if path == rows.column:
-        findings.add(column.other_column(live, path, recorded, declared.source.line_of("retention")))
+        findings.add(column.retention_column_changed(live, path, recorded, declared.source.line_of("retention")))
     return None
 
 

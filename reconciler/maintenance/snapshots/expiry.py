@@ -71,19 +71,19 @@ def first_expired(timeline: Timeline, head: int, expired: Set[int]) -> int:
     return sum(1 for _ in takewhile(lambda id_: id_ not in expired, timeline.ancestors(head)))
 
 
-def _outlived(ref: Ref, timeline: Timeline, limits: ExpiryLimits) -> bool:
+def _is_past_max_age(ref: Ref, timeline: Timeline, limits: ExpiryLimits) -> bool:
     age = ref.max_ref_age or limits.max_ref_age
     head = timeline.snapshots.get(ref.head)
     return ref.name != MAIN and age is not None and head is not None and head.time < limits.as_of - age
 
 
 def _waiting(timeline: Timeline, limits: ExpiryLimits) -> list[Unpublished]:
-    outlived = {str(ref) for ref in timeline.refs if _outlived(ref, timeline, limits)}
+    outlived = {str(ref) for ref in timeline.refs if _is_past_max_age(ref, timeline, limits)}
     return [each for each in timeline.waiting(limits.as_of) if each.name not in outlived]
 
 
 def _due(timeline: Timeline, limits: ExpiryLimits) -> Expiry:
-    outlived = tuple(ref for ref in timeline.refs if _outlived(ref, timeline, limits))
+    outlived = tuple(ref for ref in timeline.refs if _is_past_max_age(ref, timeline, limits))
     refs = [ref for ref in timeline.refs if ref not in outlived]
     kept = {ref.head for ref in refs}
     governed: set[int] = set()

@@ -18,7 +18,7 @@ from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.snapshots.expiry import Expiry, ExpiryLimits, first_expired, markers_to_repeat, select
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
-from reconciler.maintenance.timeline import FOR_EVER, MAIN, MAX_REF_AGE_PROPERTY, SnapshotTimeline, Timeline, millis
+from reconciler.maintenance.timeline import FOREVER_MS, MAIN, MAX_REF_AGE_PROPERTY, SnapshotTimeline, Timeline, millis
 from reconciler.maintenance.unpublished import publish_will_fail
 from reconciler.ownership.guard import may_delete_expired
 
@@ -91,11 +91,11 @@ def _review(step: ExpireSnapshots, rule_context: RuleContext) -> Findings:
     )
     timeline, limits = facts[SnapshotTimeline()], limits_of(step, live.definition.properties)
     rewrites = sum(each.adds_snapshot for each in rule_context.pending)
-    step, expiry = _after(rewrites, step, timeline, limits, rule_context)
+    step, expiry = _expiry_after_commits(rewrites, step, timeline, limits, rule_context)
     if not expiry and rewrites:
         # A long rewrite commits many times, and each commit can push a snapshot out of the minimum count.
         most = min(max([limits.min_snapshots, *(ref.min_snapshots or 1 for ref in timeline.refs)]), 10_000)
-        step, expiry = _after(most, step, timeline, limits, rule_context)
+        step, expiry = _expiry_after_commits(most, step, timeline, limits, rule_context)
     if not expiry:
         return Findings().add(step) if step.releases_specs else Findings()
     if not live.gc_enabled:
@@ -106,6 +106,13 @@ def _review(step: ExpireSnapshots, rule_context: RuleContext) -> Findings:
             "expire_snapshots, and set `snapshots: off`."
         )
         return Findings().add(Block(Code.FORMAT_3_NEEDS_SPARK, message))
+    return _estimate(step, expiry, limits, rule_context)
+
+
+def _estimate(step: ExpireSnapshots, expiry: Expiry, limits: ExpiryLimits, rule_context: RuleContext) -> Findings:
+    """Fill in what the step frees, unless the metadata is unreadable or the ownership guard blocks it."""
+    live, facts = rule_context.live, rule_context.facts
+    timeline = facts[SnapshotTimeline()]
     freed = facts[FreedBy(expiry.snapshots)]
     if freed.unreadable:
         return Findings().add(unreadable_metadata(freed.unreadable))
@@ -128,7 +135,7 @@ def _review(step: ExpireSnapshots, rule_context: RuleContext) -> Findings:
             total_snapshots=len(timeline.snapshots),
             refs=tuple(map(str, expiry.refs)),
             own_ages=tuple(
-                f"{ref.name} keeps {show_duration(timedelta(milliseconds=min(ref.max_snapshot_age, FOR_EVER)))}"
+                f"{ref.name} keeps {show_duration(timedelta(milliseconds=min(ref.max_snapshot_age, FOREVER_MS)))}"
                 for ref in timeline.refs
                 if ref.max_snapshot_age and ref.max_snapshot_age != limits.max_snapshot_age and ref not in expiry.refs
             ),
@@ -140,7 +147,7 @@ def _review(step: ExpireSnapshots, rule_context: RuleContext) -> Findings:
     )
 
 
-def _after(
+def _expiry_after_commits(
     rewrites: int, step: ExpireSnapshots, timeline: Timeline, limits: ExpiryLimits, rule_context: RuleContext
 ) -> tuple[ExpireSnapshots, Expiry]:
     """What goes once the steps before this one have committed that often, and this one its empty snapshot, if any."""

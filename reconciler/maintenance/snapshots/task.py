@@ -5,11 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from reconciler.core.findings import Findings
-from reconciler.core.policy import (
-    MIN_SNAPSHOTS_PROPERTY,
-    SNAPSHOT_AGE_PROPERTY,
-    Policy,
-)
+from reconciler.core.policy import MIN_SNAPSHOTS_PROPERTY, SNAPSHOT_AGE_PROPERTY, Policy
 from reconciler.core.properties import number_property
 from reconciler.core.sql import call
 from reconciler.core.statements import Inexpressible, Statements, Target, timestamp_sql
@@ -56,7 +52,7 @@ class SnapshotExpiry(Task[ExpireSnapshots]):
     def review(self, step: ExpireSnapshots, rule_context: RuleContext) -> Findings:
         return rule.review(step, rule_context)
 
-    def held_back(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
+    def limited_by_properties(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
         wanted = declared.definition.properties
         if disables_gc(declared, live) or _changes_ref_age(wanted, live):
             return replace(policy, snapshots=None)

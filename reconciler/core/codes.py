@@ -46,29 +46,29 @@ class Code(StrEnum):
         (
             Topic.COLUMNS,
             "Several names in `renamed_from` are live, or renames form a chain",
-            "Keep one name; apply a chain a link at a time",
+            "Keep one name; apply a chain one rename at a time",
         ),
     )
     AWAITING_PUBLISH = (
         "awaiting-publish",
         (
             Topic.HAZARD,
-            "Compaction is put off, because an audit branch or a staged snapshot could not be published after another "
-            "commit to main",
+            "Compaction is postponed, because an audit branch or a staged snapshot could not be published after "
+            "another commit to main",
             "Publish or remove it",
         ),
         (
             Topic.MAINTENANCE,
-            "Row expiry or `reconcile compact` would strand an audit branch or a staged snapshot",
-            "Publish or remove it. After 14 days it no longer holds anything up",
+            "Row expiry or `reconcile compact` would make an audit branch or a staged snapshot impossible to publish",
+            "Publish or remove it. After 14 days it no longer blocks maintenance",
         ),
     )
     BRANCH_FOLLOWS_MAIN = (
         "branch-follows-main",
         (
             Topic.HAZARD,
-            "On a table with `write.wap.enabled=true`, compaction also moves a branch that is level with main, with "
-            "the same rows",
+            "On a table with `write.wap.enabled=true`, compaction also moves a branch that has the same head as main. "
+            "The branch keeps the same rows",
             "Nothing",
         ),
     )
@@ -85,7 +85,7 @@ class Code(StrEnum):
         (
             Topic.COLUMNS,
             "A live equality delete matches on a column to be dropped",
-            "`reconcile compact TABLE`, then drop it",
+            "Run `reconcile compact TABLE`, then drop it",
         ),
     )
     COLUMN_IN_PARTITION_SPEC = (
@@ -101,7 +101,8 @@ class Code(StrEnum):
         "column-reappeared",
         (
             Topic.COLUMNS,
-            "A column has appeared under a name whose drop entry has acted, or has another id than the entry",
+            "A column is in `dropped_columns`, but that entry was already applied to an earlier column, or gives "
+            "another id",
             "Declare it, or give the entry the id that the message prints",
         ),
     )
@@ -157,8 +158,8 @@ class Code(StrEnum):
         "dropped-column-bytes",
         (
             Topic.HAZARD,
-            "A dropped column's values stay in the files. It says until when",
-            "`reconcile compact TABLE --all`, then let the snapshots expire",
+            "A dropped column's values stay in the files. The message says until when",
+            "Run `reconcile compact TABLE --all`, then let the snapshots expire",
         ),
     )
     EXISTING_FILES = (
@@ -166,7 +167,7 @@ class Code(StrEnum):
         (
             Topic.HAZARD,
             "A new external Hive table's location holds files, which become its rows",
-            "Choose an empty folder if they are not its own",
+            "Choose an empty folder, unless those files are meant to be its rows",
         ),
     )
     EXPIRY_REVERSED = (
@@ -186,8 +187,9 @@ class Code(StrEnum):
         "file-not-rewritable",
         (
             Topic.MAINTENANCE,
-            "A file that may hold expired rows has a column that matches nothing in the table, or is listed twice; "
-            "the other files still expire. Or `--all` or `--into` meets a file that is listed twice",
+            "A file cannot be rewritten safely. Row expiry skips a file that is listed twice or has a column that "
+            "matches nothing in the table, and expires the rest. `--all` and `--into` stop at a file that is listed "
+            "twice",
             "Follow the message, or see [Compaction](compaction.md#files-that-are-left-as-they-are)",
         ),
     )
@@ -195,15 +197,16 @@ class Code(StrEnum):
         "files-borrowed",
         (
             Topic.DROPS,
-            "Another table uses files in these folders, or a server's purge would take files that this table borrows",
-            "Rewrite or drop the borrower, or `drop: keep_data`",
+            "Another table uses files in these folders, or the catalog server's purge would delete files that this "
+            "table uses outside its folders",
+            "Rewrite or drop the table that uses those files, or use `drop: keep_data`",
         ),
     )
     FILES_NOT_OWNED = (
         "files-not-owned",
         (
             Topic.DROPS,
-            "An Iceberg table may have been registered from another catalog, whose files these would be",
+            "An Iceberg table may have been registered from another catalog, so its files may belong to that catalog",
             "Leave deleting to that catalog, or add [`owns_files`](ownership.md#owns_files)",
         ),
     )
@@ -211,8 +214,8 @@ class Code(StrEnum):
         "files-on-hold",
         (
             Topic.RETENTION,
-            "An earlier run lost a tag, snapshots or rows to a race, and kept their files. Retention deletes nothing "
-            "meanwhile",
+            "An earlier run raced with another writer, and a tag, snapshots or rows were lost. Their files were kept, "
+            "and retention deletes nothing while the hold is set",
             "Recover what you need as the message says, then unset the property `reconcile.hold`",
         ),
     )
@@ -228,10 +231,10 @@ class Code(StrEnum):
         "files-skipped",
         (
             Topic.HAZARD,
-            "Compaction leaves a file that the table lists twice. Or it leaves Avro or ORC files, or files with such "
-            "deletes, because Spark cannot run",
-            "Remove the duplicate entry. For Avro and ORC, add `spark:` to the environment, or fix what the message "
-            "says keeps Spark out",
+            "Compaction skips files that the table lists twice. If Spark cannot run, it also skips Avro and ORC "
+            "files, and files with Avro or ORC deletes",
+            "Remove the duplicate entry. For Avro and ORC, add `spark:` to the environment, or follow the message's "
+            "advice on running Spark",
         ),
     )
     FILES_SPARED = (
@@ -247,7 +250,8 @@ class Code(StrEnum):
         "files-stay",
         (
             Topic.HAZARD,
-            "A drop leaves files: all with `keep_data`, or those that are borrowed or not provably the table's",
+            "A drop leaves files behind. `keep_data` leaves all of them. Otherwise it leaves those outside the "
+            "table's folders, and those that may not be the table's",
             "Register the table again as shown, or delete them by hand",
         ),
     )
@@ -255,8 +259,8 @@ class Code(StrEnum):
         "folder-holds-a-table",
         (
             Topic.HAZARD,
-            "A table is created empty, though its default folder holds the metadata of an Iceberg table that has no "
-            "file",
+            "A table is created empty, though its default folder holds the metadata of an Iceberg table that no file "
+            "declares",
             "If you mean that table, add `renamed_from`, or register it. Otherwise nothing: the new table gets a "
             "folder of its own",
         ),
@@ -267,8 +271,8 @@ class Code(StrEnum):
             Topic.MAINTENANCE,
             "A format 3 table has files to compact and Spark cannot run, has rows to expire, or has snapshots to "
             "expire on a catalog other than REST",
-            "To compact: add `spark:` to the environment, leave out `--into` and `--engine local`, or `files: off`. "
-            "To expire: do it in Spark, and turn the key off",
+            "To compact: add `spark:` to the environment, leave out `--into` and `--engine local`, or set `files: "
+            "off`. To expire: do it in Spark, and turn the key off",
         ),
     )
     FORMAT_DIFFERS = (
@@ -296,15 +300,16 @@ class Code(StrEnum):
         (
             Topic.DROPS,
             "A step would delete files of a table with `gc.enabled=false`",
-            "`drop: keep_data`, turn the key `off`, or enable gc if the files are this table's alone",
+            "Use `drop: keep_data`, turn the retention key `off`, or enable gc if the files are this table's alone",
         ),
     )
     HIVE_CANNOT_EXPIRE = (
         "hive-cannot-expire",
         (
             Topic.HIVE,
-            "Row retention on a table that is transactional, has untracked partitions, or has another tool's file log",
-            "`MSCK REPAIR TABLE`, or remove `retention.rows`",
+            "Row retention is set on a table that is transactional, has untracked partitions, or has another tool's "
+            "file log",
+            "Run `MSCK REPAIR TABLE`, or remove `retention.rows`",
         ),
     )
     HIVE_CANNOT_STORE = (
@@ -315,7 +320,10 @@ class Code(StrEnum):
             "Change it, or use Iceberg",
         ),
     )
-    HIVE_NEEDS_SPARK = ("hive-needs-spark", (Topic.HIVE, "`--engine local` for a Hive table", "Leave it out"))
+    HIVE_NEEDS_SPARK = (
+        "hive-needs-spark",
+        (Topic.HIVE, "`--engine local` was given, but only Spark can compact a Hive table", "Leave it out"),
+    )
     INERT_PROPERTY = (
         "inert-property",
         (
@@ -345,7 +353,7 @@ class Code(StrEnum):
         "listing-incomplete",
         (
             Topic.RETENTION,
-            "A file of the current snapshot, under a listed folder, is not in the listing",
+            "A file of the current snapshot, under a listed folder, is missing from the storage listing",
             "Restore the file, or fix the permission to list",
         ),
     )
@@ -358,7 +366,7 @@ class Code(StrEnum):
         (
             Topic.DROPS,
             "The table's folder is, or holds, the root of a bucket, warehouse or namespace",
-            "`drop: keep_data`, and delete by hand",
+            "Use `drop: keep_data`, and delete the files by hand",
         ),
     )
     LOCATION_NOT_EMPTY = (
@@ -374,7 +382,7 @@ class Code(StrEnum):
         (
             Topic.MAINTENANCE,
             "The metadata or files that a maintenance step needs could not be read",
-            "Mend what the message names",
+            "Fix what the message names",
         ),
     )
     MAINTENANCE_STOPPED = (
@@ -399,7 +407,7 @@ class Code(StrEnum):
         (
             Topic.RETENTION,
             "Row expiry would delete more than half of the table",
-            "Check `keep` and `format`, then allow it",
+            "Check `keep` and `format`, then add the code to `allow`",
         ),
     )
     METADATA_UNREADABLE = (
@@ -430,7 +438,8 @@ class Code(StrEnum):
         "needs-catalog",
         (
             Topic.HAZARD,
-            "`plan --base` cannot tell a table's steps, whether its rows block one, or whether a dropped column exists",
+            "`plan --base` has no catalog, so it cannot tell a table's steps, whether its rows block a step, or "
+            "whether a dropped column exists",
             "Plan without `--base`",
         ),
     )
@@ -447,7 +456,8 @@ class Code(StrEnum):
         (
             Topic.HAZARD,
             "With `--changed` or `--base`, a table had a file at the ref and has none now",
-            "Nothing, to leave it alone. Else declare `drop`, or `renamed_from` on its new name",
+            "Nothing, if the table should be left alone. Otherwise declare `drop`, or add `renamed_from` under its "
+            "new name",
         ),
     )
     NOT_A_TABLE = (
@@ -462,21 +472,22 @@ class Code(StrEnum):
         "not-parquet",
         (
             Topic.MAINTENANCE,
-            "`--all` or `--into` meets Avro or ORC files, or files with such deletes, and Spark cannot run. Or such "
-            "files may hold expired rows; the rest still expires",
+            "Some files, or their deletes, are Avro or ORC. `--all` and `--into` need Spark for them, and it cannot "
+            "run. Row expiry skips them, and expires the rest",
             "To compact: add `spark:`, or name other partitions with `--partition`. To expire: apply "
             "`write.format.default: parquet`, then `reconcile compact TABLE --all --engine spark`",
         ),
     )
     OLD_PARTITION_LAYOUT = (
         "old-partition-layout",
-        (Topic.HAZARD, "Existing bytes keep their earlier partitioning", "`files.rewrite_old_partitions` moves them"),
+        (Topic.HAZARD, "Existing files keep their earlier partitioning", "`files.rewrite_old_partitions` moves them"),
     )
     OLDER_CHECKOUT = (
         "older-checkout",
         (
             Topic.TABLES,
-            "The checkout lacks a later commit, and would bring back a drop, a shorter retention or a waiver",
+            "The checkout is older than a commit that was applied, and would bring back a drop, a shorter retention "
+            "or a waiver",
             "Run from the newest commit, with `fetch-depth: 0`. To go back on purpose, make a new commit",
         ),
     )
@@ -484,7 +495,8 @@ class Code(StrEnum):
         "open-swap",
         (
             Topic.HAZARD,
-            "A Hive partition's swap is open, so its queries may be failing now",
+            "A compaction is swapping a Hive partition's files, or was stopped while doing so, so its queries may be "
+            "failing now",
             "If its run was killed, run `reconcile finish` or apply",
         ),
     )
@@ -493,14 +505,14 @@ class Code(StrEnum):
         (
             Topic.DROPS,
             "Some Hive partitions to be deleted lie outside the table's folder",
-            "Check the listed folders, then allow it",
+            "Check the listed folders, then add the code to `allow`",
         ),
     )
     PARTITION_NAME_TAKEN = (
         "partition-name-taken",
         (
             Topic.COLUMNS,
-            "A partition field's name has stood for another field, or clashes with a column",
+            "A partition field's name was used for another field, or clashes with a column",
             "Choose another name",
         ),
     )
@@ -517,7 +529,7 @@ class Code(StrEnum):
         (
             Topic.RETENTION,
             "An apparent orphan has the name of a file that the metadata places elsewhere",
-            "Spell the table's location as its files do, or delete the copy by hand",
+            "Write the table's location as its metadata writes the files' paths, or delete the copy by hand",
         ),
     )
     POLICY_NOT_APPLIED = (
@@ -540,8 +552,8 @@ class Code(StrEnum):
         "publish-will-fail",
         (
             Topic.HAZARD,
-            "The step moves main away from a branch that is level with it, or strands a branch or staged snapshot "
-            "that has waited for over 14 days",
+            "After the step, it may be impossible to publish a branch that has the same head as main, or a branch or "
+            "staged snapshot that has waited for over 14 days",
             "Publish it first, or begin the audit again with `CREATE OR REPLACE BRANCH`",
         ),
     )
@@ -581,7 +593,7 @@ class Code(StrEnum):
             Topic.RETENTION,
             "The column of `retention.rows` is missing, is not the column that the policy was applied to, lies in a "
             "list or map, or cannot hold times in that format",
-            "Change `retention.rows`, and apply. To go by another column of the same name, apply once without "
+            "Change `retention.rows`, and apply. To use another column of the same name, apply once without "
             "`retention.rows` first",
         ),
     )
@@ -598,16 +610,17 @@ class Code(StrEnum):
         (
             Topic.HIVE,
             "Compaction would lose or change something: see [Hive tables](hive.md)",
-            "Mend what the message names, or `files: off`",
+            "Fix what the message names, or set `files: off`",
         ),
     )
     SHARED_LOCATION = (
         "shared-location",
         (
             Topic.DROPS,
-            "Another table's folders or metadata lie in, above or at this one's, or would for a new table. Or another "
-            "catalog has committed to this table",
-            "Choose another `location`, move the other out, delete metadata that no catalog uses, or `drop: keep_data`",
+            "Another table's folders or metadata overlap this table's folders, or would if this table were created. "
+            "Or another catalog has committed to this table",
+            "Choose another `location`, move the other out, delete metadata that no catalog uses, or use `drop: "
+            "keep_data`",
         ),
     )
     SPARK_NOT_CONFIGURED = (
@@ -651,7 +664,7 @@ class Code(StrEnum):
         "table-has-another-name",
         (
             Topic.TABLES,
-            "A new table's name is another spelling, or the former name, of a live table that has no file",
+            "A new table's name is another spelling, or the former name, of a live table that no file declares",
             "Write the live name as `table` or `renamed_from`, or add the `start_empty` that the message prints",
         ),
     )
@@ -723,7 +736,7 @@ class Code(StrEnum):
             Topic.DROPS,
             "A table that [may share these files](ownership.md#what-each-step-does) could not be read, or a namespace "
             "could not be listed",
-            "Fix it, or allow it",
+            "Fix what the message names, or add the code to `allow`",
         ),
     )
     UPSERT_REPARTITION = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from reconciler.stored.keys import stored_keys
 
 ID_LENGTH = 12
-"""Commit ids are cut to this many characters, so that a record can list many."""
+"""Commit ids are shortened to this many characters, so that many fit in a record."""
 MOST_EARLIER = 40
 
 

@@ -1,4 +1,4 @@
-"""What a drop or a rename leaves in its namespace's properties. This is a stored format: see docs/stored-formats.md."""
+"""The namespace properties that record a table's drop or rename. See docs/stored-formats.md before changing them."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ _MAX_NAME_LENGTH = 128  # a Hive Metastore's keys hold 180 characters
 
 @dataclass(frozen=True, slots=True)
 class Intent:
-    """Recorded before the entry is dropped, so that the next apply can finish a drop that was killed."""
+    """A drop in progress. It is stored before the table leaves the catalog, so that a later apply can finish it."""
 
     identity: str
     with_data: bool
@@ -34,9 +34,9 @@ class Intent:
 class DropTrace:
     unfinished: Intent | None = None
     dropped: str | None = None
-    """The identity of a table that was dropped under this name. It keeps an old drop entry from acting twice."""
+    """The identity of the table last dropped under this name. It stops an old `drop` from dropping a new table."""
     renamed_to: TableName | None = None
-    """The name that an apply has given to the table that had this one."""
+    """The new name of the table that had this name, if an apply renamed it."""
 
 
 def _key(state: str, table: str) -> str:
@@ -60,7 +60,7 @@ def _intent_keys(properties: Mapping[str, str], table: str) -> set[str]:
 
 
 def begin(properties: Mapping[str, str], table: str, intent: Intent, folders: tuple[str, ...] = ()) -> Edit:
-    """Before the entry is dropped. `folders` are for a table whose entry alone says where its files are."""
+    """Return the edit that records a drop's start. Pass `folders` if only the catalog entry lists them."""
     stored = StoredDropIntent(
         version=_VERSION,
         identity=intent.identity,
@@ -75,26 +75,28 @@ def begin(properties: Mapping[str, str], table: str, intent: Intent, folders: tu
 
 
 def finish(properties: Mapping[str, str], table: str, identity: str) -> Edit:
+    """Return the edit that replaces a drop in progress with the identity of the dropped table."""
     return {dropped_key(table): identity}, _intent_keys(properties, table)
 
 
 def renaming(table: str, new: TableName) -> dict[str, str]:
-    """The property to set before a rename, so that a revert of the file is not taken for a new table."""
+    """Return the property to set before a rename, so that a reverted file is not mistaken for a new table."""
     return {_key("renamed", table): compact_json(new)}
 
 
 def forget(properties: Mapping[str, str], table: str) -> set[str]:
-    """The keys to remove once the name is declared again: a later drop may act, and the earlier one never again."""
+    """Return the keys to remove when the name is declared again. A new drop can then run, and the old one cannot."""
     return properties.keys() & {dropped_key(table), _key("renamed", table), *_intent_keys(properties, table)}
 
 
 def read_folders(properties: Mapping[str, str], table: str, intent: Intent) -> tuple[str, ...]:
+    """Return the folders of the table that an unfinished drop was deleting."""
     listed = "".join(properties[key] for key in _folder_keys(properties, table))
     return tuple(json.loads(listed)) if listed else (intent.location,)
 
 
 def read_trace(properties: Mapping[str, str], table: str, format_: FormatName) -> DropTrace:
-    """Both formats may share a namespace, and neither can finish the other's drop."""
+    """Read what is recorded for a table name. An unfinished drop of a table of another format is ignored."""
     intent = None
     if text := properties.get(intent_key(table)):
         parsed = json.loads(text)

@@ -15,7 +15,7 @@ from reconciler.core.units import show_duration
 
 Yaml = str | list[str] | dict[str, "Yaml"]
 Rule = Callable[[str, Mapping[str, str]], dict[str, Yaml]] | str
-"""Makes the YAML from the option's value and the options beside it. Text is advice where no YAML says the same."""
+"""A function that builds the YAML from an option's value and the other options, or advice if there is no such YAML."""
 
 
 def _under(key: str, value: Callable[[str], Yaml] = str, *, section: str = "") -> Rule:
@@ -39,7 +39,7 @@ def _size(text: str) -> str:
 
 
 def _min_files(text: str) -> str:
-    """One file alone has nothing to be merged with."""
+    """Raise the threshold to 2, because a single file cannot be merged with anything."""
     return "2" if text in ("0", "1") else text
 
 

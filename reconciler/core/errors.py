@@ -6,11 +6,11 @@ class ReconcileError(Exception):
 
 
 class Conflict(ReconcileError):
-    """The table changed in a way that invalidates the work. Nothing was committed: look again and start afresh."""
+    """The table changed in a way that invalidates the work. Nothing was committed, so the caller can plan it again."""
 
 
 class UnknownOutcome(ReconcileError):
-    """A commit may or may not have landed, so no file may be deleted on account of it."""
+    """It is unknown whether a commit succeeded, so neither its old files nor its new files may be deleted."""
 
 
 class MissingExtra(ReconcileError):

@@ -1,7 +1,7 @@
-"""Costly facts, fetched on demand.
+"""Facts that are costly to read, and are therefore fetched only when a rule needs them.
 
-A rule looks a question up in `Facts`. If it has no answer yet, `Need` unwinds the rule, and the loop asks the backend
-and runs the rule again. So rules stay pure, and nothing is read that no rule asks for.
+A rule looks a question up in `Facts`. If there is no answer yet, the lookup raises `Need`. The caller then asks the
+backend and runs the rule again from the start. This keeps rules free of I/O.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Context = TypeVar("Context")
 
 @dataclass(frozen=True)
 class Question(Generic[Answer]):
-    """About the table being planned. Subclasses are frozen dataclasses, so equal questions are asked once."""
+    """A question about the table being planned. Subclasses are frozen, so that equal questions are asked only once."""
 
 
 Asked = TypeVar("Asked", bound=Question[object], covariant=True)
@@ -36,7 +36,7 @@ class Facts:
         return cast(Result, self._answers[question])
 
     def settle(self, rule: Callable[[], Result], ask: Callable[[Question[object]], object]) -> Result:
-        """Run `rule` until it has all that it needs."""
+        """Run `rule` and return its result. Each time that it lacks a fact, fetch that with `ask` and run it again."""
         while True:
             try:
                 return rule()

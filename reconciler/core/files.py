@@ -19,7 +19,7 @@ a uuid's 16 bytes. Every NaN is the object `math.nan`, so that equal partitions 
 
 
 class _NegativeZero(float):
-    """Python finds it equal to zero, but it is another partition, whose rows read as another value."""
+    """The value -0.0. Python treats it as equal to 0.0, but Iceberg stores the two in different partitions."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _NegativeZero)
@@ -32,7 +32,7 @@ class _NegativeZero(float):
 
 
 def partition_float(value: float) -> float:
-    """A float as a `Partition` holds it."""
+    """Return the form of a float that a `Partition` holds, so that NaN and -0.0 compare as Iceberg compares them."""
     if math.isnan(value):
         return math.nan
     return _NegativeZero(value) if not value and math.copysign(1, value) < 0 else value
@@ -90,4 +90,4 @@ class Inventory:
     data: tuple[DataFile, ...] = ()
     deletes: tuple[DataFile, ...] = ()
     handle: Any = field(default=None, compare=False, repr=False)
-    """The backend's own object. Nothing else looks inside."""
+    """The backend's own representation. Only the backend may use it."""

@@ -17,7 +17,7 @@ class Notice:
     code: Code | SavedCode
     message: str
     line: int = field(default=0, compare=False)
-    """In the table's file; 0 for the declaration as a whole."""
+    """The line in the table's file, or 0 for the declaration as a whole."""
 
 
 class Hazard(Notice):
@@ -25,7 +25,7 @@ class Hazard(Notice):
 
 
 class Block(Notice):
-    """Why work cannot be done, and a way out that works."""
+    """The reason why a step cannot run, and what the user can do about it."""
 
 
 @dataclass(slots=True)
@@ -49,10 +49,10 @@ class Findings:
 
 
 def waiver(code: Code, allow: tuple[str, ...]) -> str:
-    """The YAML that ends a block's message. It replaces the table's `allow`, so it keeps what is waived already."""
+    """Return the YAML line that waives a block. It repeats the codes in `allow`, since it replaces that list."""
     return f"\n  allow: [{', '.join(sorted({*allow, code}))}]"
 
 
 def compact_command(table: TableName, *options: str) -> str:
-    """For a message, so that it runs as typed."""
+    """Return a `reconcile compact` command, quoted so that it can be pasted from a message into a shell."""
     return shlex.join(["reconcile", "compact", show_table(table), *options])

@@ -40,7 +40,7 @@ class FormatTraits:
     mirrors_settings: bool = False
     """Whether maintenance settings are also written as table properties, for other engines to follow."""
     property_prefixes: tuple[str, ...] = ()
-    """How the properties start that only this format reads. Tables of other formats do not inherit them."""
+    """The prefixes of the properties that only this format reads. Tables of other formats do not inherit them."""
     reserved_properties: re.Pattern[str] | None = None
     """The properties that the catalog or engines maintain."""
     property_values: Mapping[str, tuple[str, str]] = field(default_factory=dict)
@@ -72,7 +72,7 @@ _ICEBERG = FormatTraits(
         *("write.", "read.", "commit.", "history.", "gc."),
         *("compatibility.", "engine.hive.", "encryption."),
     ),
-    # Iceberg reads these only when it next needs them, so a wrong value fails others' commits or misplaces files.
+    # Iceberg does not validate these when they are set. A bad value makes later commits fail or misplaces files.
     property_values={
         r"(write|read|commit|history)\.[a-z.-]*"
         r"(-bytes|-ms|num-retries|versions-max|snapshots-to-keep|count-to-merge|-limit)"

@@ -1,6 +1,6 @@
 """The last applies to a table, kept in its properties. This is a stored format: see docs/stored-formats.md.
 
-Each kind of apply overwrites only its own kind, so nightly maintenance cannot push out a change that a user may want
+Each kind of apply has its own set of keys, so nightly maintenance cannot overwrite a change that a user may want
 to undo, not even when it commits from a stale copy of the properties.
 """
 
@@ -27,7 +27,7 @@ _SLOTS = {
 # An entry holds its steps as text, each of which starts with the step's label.
 _ROW_EXPIRY = "expire rows"
 _MAINTENANCE = (_ROW_EXPIRY, "compact", "finish compaction", "expire snapshots", "remove orphans")
-"""The labels that version 1 knew. An entry of a later task is told by the key that it is stored under."""
+"""The maintenance labels of version 1. For any newer task, the entry's key shows its kind."""
 _MAX_STEP_LENGTH = 200
 
 
@@ -55,9 +55,9 @@ class Entry:
     more_steps: int = 0
     """How many steps did not fit."""
     last_commit: str = ""
-    """Marks the run's latest commit, so that it can be found when its reply is lost."""
+    """Identifies the run's latest commit, so that we can check whether it succeeded if the catalog's reply is lost."""
     sequence: int = 0
-    """Counts the table's applies, since the clocks of two runs may disagree. It is 0 in version 1."""
+    """Orders the table's applies, since the clocks of two runs may disagree. It is 0 in version 1."""
     slot: Kind = "definition"
     """The kind of key that it is stored under."""
 
@@ -107,7 +107,7 @@ def _order(entry: Entry) -> tuple[int, str]:
 def _stored_entries(properties: Mapping[str, str]) -> dict[str, Entry]:
     entries = {}
     for kind, key in ((kind, key) for kind, slots in _SLOTS.items() for key in slots if key in properties):
-        with suppress(ValueError):  # a damaged slot is a free one
+        with suppress(ValueError):  # a damaged entry is treated as a free slot
             entries[key] = Entry.from_stored(StoredHistoryEntry.model_validate_json(properties[key]), kind)
     return entries
 
@@ -126,9 +126,9 @@ def history_property(
     snapshot_id: int | None = None,
     commit: str = "",
 ) -> dict[str, str]:
-    """Return the property to set so that the run's entry, new or not, holds `steps`."""
+    """Return the property that adds `steps` to this run's history entry, creating the entry if necessary."""
     stored, kind = _stored_entries(properties), _kind_of(steps, stamp.maintenance_labels)
-    # The run's entry takes more steps only if it will be kept as long as they should be.
+    # Reuse this run's entry only if its kind is at least as important as that of the new steps.
     lasting = (key for each in _KINDS[: _KINDS.index(kind) + 1] for key in _SLOTS[each])
     if key := next((key for key in lasting if key in stored and stored[key].run == stamp.run), None):
         entry = replace(stored[key], last_commit=commit)
@@ -146,7 +146,7 @@ def history_property(
 
 
 def _slot_to_fill(slots: list[str], stored: Mapping[str, Entry]) -> str:
-    """Choose a free slot, else the oldest. Maintenance that version 1 left among definition changes goes first."""
+    """Choose a free slot, or else the oldest. Maintenance entries in version 1's shared slots are replaced first."""
     if free := next((key for key in slots if key not in stored), None):
         return free
     return min(slots, key=lambda key: (-_KINDS.index(stored[key].kind), _order(stored[key])))

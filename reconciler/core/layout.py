@@ -29,7 +29,7 @@ class Transform:
         return self.name not in _SOURCES or source.family in _SOURCES[self.name]
 
     def call(self, column: str) -> str:
-        """This transform of a column, which the caller has spelled."""
+        """Return this transform applied to a column name that is already quoted, as in `bucket(16, id)`."""
         if self.name == "identity":
             return column
         return f"{self.name}({'' if self.width is None else f'{self.width}, '}{column})"
@@ -72,7 +72,7 @@ class PartitionField:
 @stored_keys("id fields")
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """One of the partitionings that a table has had."""
+    """A partition spec: the table's current partitioning, or an earlier one."""
 
     id: int
     fields: tuple[PartitionField, ...]

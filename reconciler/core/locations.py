@@ -1,11 +1,11 @@
-"""Decides whether two spellings name one place, and whether one place lies in another."""
+"""Compares storage locations: whether two spellings name the same place, and whether one lies inside another."""
 
 import re
 from collections.abc import Iterable
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?=/)")
 _SAME_STORE = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfss": "abfs", "wasb": "abfs", "wasbs": "abfs"}
-# What may be added to an authority without naming another store.
+# The parts of an authority that can be left out without changing which store it names.
 _OPTIONAL = {
     "file": re.compile(r"^localhost$"),
     "hdfs": re.compile(r":8020$"),
@@ -14,7 +14,7 @@ _OPTIONAL = {
 
 
 def split(location: str) -> tuple[str, str, str]:
-    """(scheme, authority, path), with nothing unescaped: table formats store paths verbatim."""
+    """Return (scheme, authority, path). Nothing is unescaped, because table formats store paths verbatim."""
     match = _SCHEME.match(location)
     if not match:
         return "file", "", location
@@ -26,12 +26,15 @@ def split(location: str) -> tuple[str, str, str]:
 
 
 def store_kind(scheme: str) -> str:
-    """`s3` for `s3a` and `s3n`, and likewise for other stores that go by several schemes."""
+    """Return one scheme for a store that has several, such as `s3` for `s3a` and `s3n`."""
     return _SAME_STORE.get(scheme, scheme)
 
 
 def canonical(location: str) -> str:
-    """One spelling for `file:/p`, `file:///p/` and `/p`, and for `s3a://` and `s3://`. For comparing, not opening."""
+    """Normalize a location for comparison. Do not open the result.
+
+    For example, `file:/p`, `file:///p/` and `/p` all become the same, as do `s3a://` and `s3://`.
+    """
     scheme, authority, path = split(location)
     scheme = store_kind(scheme)
     if authority and scheme in _OPTIONAL:
@@ -61,12 +64,12 @@ def overlap(one: str, other: str) -> bool:
 
 
 def is_store_root(location: str) -> bool:
-    """A bucket, or the top of a filesystem."""
+    """Whether the location is a whole bucket or the root of a filesystem."""
     return not split(canonical(location))[2]
 
 
 def outermost(folders: Iterable[str]) -> tuple[str, ...]:
-    """`folders` without those that lie in another."""
+    """Return the folders that do not lie inside another of them."""
     kept: list[str] = []
     for folder in sorted(folders, key=lambda each: canonical(each) + "/"):
         if not kept or not contains(kept[-1], folder):

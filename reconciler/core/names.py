@@ -27,7 +27,7 @@ def show_path(path: ColumnPath) -> str:
 
 
 def full_path(path: ColumnPath) -> str:
-    """`show_path` leaves out `element`, which can also be a struct field's own name."""
+    """Write a path with every `element` in it. Unlike the result of `show_path`, this is never ambiguous."""
     return ".".join(map(show_name, path))
 
 

@@ -1,4 +1,4 @@
-"""A plan, and what came of applying it."""
+"""A plan, and the results of applying it."""
 
 from dataclasses import dataclass, field
 
@@ -13,17 +13,17 @@ from reconciler.core.table import Declaration
 class TablePlan:
     declaration: Declaration
     name: TableName
-    """The declared name; for maintenance alone, the name under which the table lives."""
+    """The declared name or, in a plan of maintenance only, the table's current name."""
     steps: tuple[Step, ...] = ()
     hazards: tuple[Hazard, ...] = ()
     blocked: tuple[Block, ...] = ()
-    """A blocked definition leaves no steps; a blocked maintenance step leaves the others."""
+    """If the definition is blocked, the table has no steps. A blocked maintenance step does not affect the others."""
     error: str | None = None
     """Why the table could not be planned."""
     basis: dict[str, str] = field(default_factory=dict)
     """An outline of the table that the steps were planned from."""
     record: Record | None = None
-    """The record that the definition steps leave, if there are any."""
+    """The table's record after the definition steps, if there are any."""
     old_record: Record | None = None
 
     @property
@@ -39,16 +39,16 @@ class TablePlan:
 class Plan:
     environment: str
     catalog: str
-    """Tells this catalog from others, and holds no secret."""
+    """Identifies the catalog. It holds no secret."""
     catalog_name: str
     tables: tuple[TablePlan, ...]
-    """Only those with something to say, sorted by name."""
+    """The tables that have steps, hazards, blocks or an error, sorted by name."""
     up_to_date: int = 0
     unmanaged: int | None = None
-    """Live tables with no file. None where they were not counted."""
+    """The number of live tables that no file declares, or None if they were not counted."""
     maintenance_only: bool = False
     base: str | None = None
-    """The git ref that stood in for the catalog. Such a plan cannot be applied."""
+    """The git ref that the files were compared with, instead of the catalog. Such a plan cannot be applied."""
 
     @property
     def has_steps(self) -> bool:
@@ -61,11 +61,11 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    """What a backend reports of a step."""
+    """A backend's report on a step that it ran."""
 
     message: str
     put_off: str | None = None
-    """Work that a limit left for the next run. It is no error."""
+    """Describes the work that a size or time limit left for the next run. This is not an error."""
 
 
 @dataclass(slots=True)
@@ -73,7 +73,7 @@ class TableResult:
     name: TableName
     done: list[Done] = field(default_factory=list)
     blocked: list[Block] = field(default_factory=list)
-    """Guards that passed in the plan and failed when apply looked again."""
+    """Blocks that the plan did not have, and that apply found when it checked again."""
     errors: list[str] = field(default_factory=list)
 
     @property

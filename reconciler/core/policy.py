@@ -1,4 +1,4 @@
-"""What is done to a table's files and rows over time."""
+"""A table's maintenance policy: its settings for compaction and retention."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -46,6 +46,6 @@ class Policy:
     min_snapshots: int | None = None
     orphan_files: timedelta | None = None
     allow: tuple[str, ...] = ()
-    """Sorted. Recorded with the rest, so that a waiver counts only once it is applied."""
+    """The waived codes, sorted. They are recorded with the policy, so a waiver takes effect only once it is applied."""
     owns_files: bool = False
     """The file's `owns_files` lists this environment."""

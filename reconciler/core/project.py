@@ -21,7 +21,7 @@ class CompactionSettings:
     memory: int = 512 * MIB
     """How many bytes of rows the local engine holds at once."""
     spark_above: int = 100 * GIB
-    """`--engine auto` gives Spark, where it is configured, a rewrite larger than this."""
+    """With `--engine auto`, a rewrite of more bytes than this goes to Spark, if Spark is configured."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +40,10 @@ class Project:
     root: Path
     environment: Environment
     declarations: tuple[Declaration, ...]
-    """Those of this environment, sorted by name."""
+    """The declarations that apply to this environment, sorted by name."""
     consumers: tuple[str, ...] = ()
     """Globs, relative to the root."""
     other_environments: tuple[Environment, ...] = ()
-    """Those whose settings this process can fill in. Their tables may share files with this environment's."""
+    """The other environments whose variables are all set. Their tables may share files with this environment's."""
     unset_environments: tuple[tuple[str, str], ...] = ()
-    """The name of each other environment, with the reason why its settings cannot be filled in."""
+    """The name of each remaining environment, with the reason why its settings cannot be filled in."""

@@ -1,4 +1,4 @@
-"""The table properties that say where files lie and whether they may go, and how properties are read and stored."""
+"""Reads the table properties that say where files are stored and whether they may be deleted."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ MAX_PROPERTY_LENGTH = 3900
 NAME_MAPPING = "schema.name-mapping.default"
 WRITE_PATHS = ("write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path")
 SWEPT_FOLDERS = ("data", "metadata")
-"""The folders, in an Iceberg table's location, where a file that no metadata names is the table's all the same."""
+"""The subfolders of an Iceberg table's location in which even an unreferenced file is taken to be the table's."""
 
 
 def gc_enabled(properties: Mapping[str, str]) -> bool:
@@ -27,7 +27,7 @@ def metadata_folder(location: str, properties: Mapping[str, str]) -> str:
 
 
 def own_folders(location: str, properties: Mapping[str, str]) -> tuple[str, ...]:
-    """Where an Iceberg table's own files may lie."""
+    """Return the folders that an Iceberg table writes to: its location and its write paths."""
     return locations.outermost([location, *filter(None, map(properties.get, WRITE_PATHS))])
 
 
@@ -39,5 +39,5 @@ def number_property(properties: Mapping[str, str], key: str) -> int | None:
 
 
 def in_parts(text: str) -> list[str]:
-    """Pieces that each fit in one property."""
+    """Split a text into pieces that each fit in one property."""
     return [text[start : start + MAX_PROPERTY_LENGTH] for start in range(0, len(text), MAX_PROPERTY_LENGTH)]

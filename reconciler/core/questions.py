@@ -1,4 +1,4 @@
-"""The questions that definitions and drops ask. Each maintenance rule keeps its own beside it."""
+"""The questions that the rules for definitions and drops ask. Each maintenance rule defines its own."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class BytesBySpec(Question[dict[int, int]]):
 
 @dataclass(frozen=True)
 class SpecsInUse(Question[frozenset[int]]):
-    """The specs that any kept snapshot has a manifest of."""
+    """The ids of the partition specs that the manifests of any remaining snapshot use."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,17 @@ class FilesWithout(Question[int]):
 
 @dataclass(frozen=True)
 class PastNames(Question[dict[tuple[int, str], frozenset[int]]]):
-    """For (parent id, name), with 0 for the top level, the fields that any schema or the name mapping so names."""
+    """Maps (parent id, name) to the ids of the fields that had that name, in any schema or in the name mapping.
+
+    The parent id of a top-level column is 0.
+    """
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
     max_format_version: int = 3
     max_comment_length: int | None = None
-    """Of a top-level column's comment."""
+    """The limit for the comment of a top-level column."""
     max_property_length: int | None = None
 
 
@@ -82,16 +85,16 @@ class DropScope:
     files: int = 0
     size: int = 0
     borrowed: int = 0
-    """Files that the table reaches outside its folders. They stay."""
+    """The number of files that the table references outside its folders. They are not deleted."""
     strays: int = 0
-    """Files in its folders that it cannot prove to be its own. They stay."""
+    """The number of files in its folders that its metadata does not name. They are not deleted."""
     outside_partitions: tuple[str, ...] = ()
     """Hive: partitions' folders that lie outside the table's. They are among `folders` too."""
     by_server: bool = False
     out_of_reach: bool = False
-    """No credentials open the folders any more, so nothing was counted."""
+    """We no longer have credentials for the folders, so nothing was counted."""
 
 
 @dataclass(frozen=True)
 class TableDropScope(Question[DropScope]):
-    """Of the live table or, if there is none, of the unfinished drop."""
+    """What a drop would delete, for the live table or, if there is none, for the unfinished drop."""

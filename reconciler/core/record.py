@@ -1,11 +1,10 @@
-"""What we keep on a table, in its properties. This is a stored format: see docs/stored-formats.md."""
+"""The record that an apply stores in a table's properties. See docs/stored-formats.md before changing it."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count, takewhile
-from typing import Any
 
 from reconciler.core.commit import Commit
 from reconciler.core.errors import Conflict, ReconcileError
@@ -22,7 +21,7 @@ _PAST = PREFIX + "history-of-state."
 _VERSION = 2
 
 HOLD = PREFIX + "hold"
-"""Says why no file of the table may be deleted until someone has looked at it, and has unset this property."""
+"""While this property is set, none of the table's files is deleted. It gives the reason, and a person unsets it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +35,11 @@ class FormerColumn:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """Two records are equal if they come from the same declaration. The other fields are bookkeeping, which is brought
-    up to date when an apply commits to the table anyway, so a record of version 1 needs no step to upgrade it."""
+    """What the last apply stored on a table.
+
+    Two records are equal if they come from the same declaration. The fields that are not compared are updated only when
+    an apply commits to the table anyway, so a record of version 1 needs no step to upgrade it.
+    """
 
     properties: tuple[str, ...] = ()
     """The keys that we manage, sorted."""
@@ -45,7 +47,7 @@ class Record:
     dropped_columns: tuple[tuple[str, ...], ...] = ()
     """Entries of `dropped_columns` that were already applied, sorted. They never drop a later column of that name."""
     table: str = ""
-    """The name that it was applied under, in lower case. Properties follow a table that is renamed or copied."""
+    """The table's name at the time of the apply, in lower case. It reveals a table that was since renamed or copied."""
     retention_column_id: int | None = field(default=None, compare=False)
     """The field id of the column of `policy.rows`. None in version 1, and for a Hive table, which has no ids."""
     former_columns: tuple[FormerColumn, ...] = field(default=(), compare=False)
@@ -55,8 +57,8 @@ class Record:
     """The newest commit that has changed the table."""
 
 
-def compact_json(value: Any) -> str:
-    """ASCII only, so that a length in characters is also one in bytes."""
+def compact_json(value: object) -> str:
+    """Return JSON without spaces. It is ASCII, so its length is the same in characters and in bytes."""
     return json.dumps(value, separators=(",", ":"))
 
 
@@ -100,7 +102,10 @@ def _parse(state: str, past: str) -> Record:
             raise ReconcileError("a newer release of reconcile manages this table: upgrade reconcile")
         return _from_stored(StoredState.model_validate(stored), StoredPast.model_validate(decode(past)[0]))
     except (ValueError, KeyError, TypeError) as error:
-        message = f"the {_STATE}* or {_PAST}* properties are damaged: unset them, and adopt the table again"
+        message = (
+            f"the {_STATE}* or {_PAST}* properties are damaged, so the table's record cannot be read: unset them, and "
+            "adopt the table again"
+        )
         raise ReconcileError(message) from error
 
 

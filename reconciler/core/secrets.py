@@ -1,7 +1,7 @@
 """Keeps credentials out of everything that is printed or stored.
 
-A distinctive secret is hidden wherever it stands. One that could be an ordinary word or number (`test`, `postgres`,
-`123456`) is hidden only where it stands as a credential, so that it garbles no table name and no JSON.
+A distinctive secret is hidden wherever it appears. A secret that could be an ordinary word or number (`test`,
+`postgres`, `123456`) is hidden only where it appears as a credential, so that table names and JSON stay intact.
 """
 
 import base64
@@ -90,19 +90,19 @@ def redact(text: str) -> str:
 
 
 def redact_reply(text: str) -> str:
-    """For a server's or library's words, which are no part of a plan: a secret that looks like a word goes too."""
+    """Redact a message from a server or library. Unlike `redact`, this also hides secrets that look like words."""
     for secret in [secret for secret in _ordinary.copy() if len(secret) >= _SHORTEST and secret in text]:
         text = re.sub(rf"(?<![\w/.-]){re.escape(secret)}(?![\w/-])", HIDDEN, text)
     return redact(text)
 
 
 def public_uri(uri: str) -> str:
-    """`uri` without its user, password and secret parameters: the same whoever connects."""
+    """Return `uri` without its user, password and secret parameters, so that it is the same for every user."""
     kept = _PARAMETER.sub(lambda match: "" if is_secret_key(match[1]) or match[1] == "user" else match[0], uri)
     return re.sub(r"://(?!/).*@", "://", kept)
 
 
 def one_line(reason: object) -> str:
-    """A server's or library's message, which may be a page of HTML or a stack trace."""
+    """Redact and shorten a message from a server or library, which may be a page of HTML or a stack trace."""
     text = " ".join(redact_reply(str(reason)).split()) or type(reason).__name__
     return text if len(text) <= _LONGEST_REASON else text[:_LONGEST_REASON] + "…"

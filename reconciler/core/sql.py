@@ -1,4 +1,4 @@
-"""Quotes names and text for Spark SQL, so that any text stays text."""
+"""Quotes names and text for Spark SQL, so that a user's text is never run as SQL."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ from reconciler.core.names import backticks
 SUBSTITUTION = "spark.sql.variable.substitute"
 
 _SPECIAL = re.compile(r"[\\'\x00-\x1f\x7f-\x9f\u2028\u2029]|\$(?=\{)|(?<=##)\[")
-# Iceberg's extension takes an ALTER TABLE for its own if such words stand anywhere in it, even within quotes.
+# Iceberg's SQL extension treats an ALTER TABLE as its own command if it contains such words, even within quotes.
 _ICEBERG_COMMAND = re.compile(
     r"(add|drop|replace|create|set|write) (?=[ `]*(partition|identifier|branch|tag|ordered|unordered|locally|distrib))",
     re.IGNORECASE,
@@ -17,7 +17,7 @@ _ESCAPES = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "\t": "\\t"}
 
 
 def identifier(name: str) -> str:
-    """A name cannot escape `${`, so a statement that may hold one runs with `SUBSTITUTION` set to false."""
+    """Quote a name. `${` cannot be escaped in a name, so run the statement with `SUBSTITUTION` set to false."""
     return backticks(name)
 
 
@@ -26,12 +26,12 @@ def qualified(names: Iterable[str]) -> str:
 
 
 def literal(text: str) -> str:
-    """On one line, and with no `${`, which Spark would substitute, nor `##[`, which a CI log would obey."""
+    """Quote a string on one line. This also escapes `${`, which Spark substitutes, and `##[`, a CI log command."""
     escaped = _SPECIAL.sub(lambda match: _ESCAPES.get(match[0], f"\\u{ord(match[0]):04x}"), text)
     return "'" + _ICEBERG_COMMAND.sub(r"\1\\u0020", escaped) + "'"
 
 
 def call(catalog: str, procedure: str, table: Iterable[str], arguments: Mapping[str, str]) -> str:
-    """One of Iceberg's procedures. The `arguments` are SQL already."""
+    """Return the CALL of an Iceberg procedure. The values of `arguments` must already be SQL."""
     named = {"table": literal(qualified((catalog, *table))), **arguments}
     return f"CALL {identifier(catalog)}.system.{procedure}({', '.join(f'{k} => {v}' for k, v in named.items())})"

@@ -11,7 +11,7 @@ from reconciler.core.table import DeclaredTable, Definition
 from reconciler.core.types import Primitive
 
 Statements = list[str]
-"""Each without its semicolon. One that starts with `-- ` is a remark."""
+"""SQL statements without their semicolons. An item that starts with `-- ` is a comment."""
 
 
 TypeName = Callable[[Primitive], str]
@@ -20,6 +20,8 @@ TypeName = Callable[[Primitive], str]
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """The table that statements are written for."""
+
     catalog: str
     plan: TablePlan
     type_name: TypeName
@@ -47,7 +49,7 @@ class Target:
 
 
 class Inexpressible(Exception):
-    """Says why Spark SQL has no statement for a step."""
+    """Raised when Spark SQL has no statement for a step. The message says why."""
 
 
 def timestamp_sql(time: datetime) -> str:

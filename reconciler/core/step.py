@@ -1,4 +1,4 @@
-"""What every step has."""
+"""The base classes of all steps."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import ClassVar
 class Step(ABC):
     """One change to a table. A step that adds fields lists them in `@stored_keys`, for the JSON plan's `details`.
 
-    Estimates are marked `compare=False`: new rows do not make another step.
+    Estimates are marked `compare=False`, so that a step stays equal to the reviewed one when new rows arrive.
     """
 
     kind: ClassVar[str]
@@ -27,7 +27,7 @@ class Step(ABC):
     @property
     @abstractmethod
     def detail(self) -> str:
-        """What changes, from what, at what cost. It reads well after `topic`, and after `kind`."""
+        """What changes, its old value and the cost. The text is printed after `topic` or after `kind`."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -45,12 +45,12 @@ class Step(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class DefinitionStep(Step):
-    """Part of a table's one commit."""
+    """A change to a table's definition. All such steps of a table are committed together."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaintenanceStep(Step):
-    """Holds a policy, a cutoff and estimates, never a list of files: apply looks again before it runs."""
+    """Holds a policy, a cutoff and estimates. It lists no files, because apply chooses them again when it runs."""
 
 
 def label_of(step: type[Step]) -> str:

@@ -23,7 +23,7 @@ class Definition:
     partition_by: tuple[PartitionField, ...] = ()
     sort_by: tuple[SortField, ...] = ()
     properties: dict[str, str] = field(default_factory=dict)
-    """Declared: only those under `properties:`. Live: all but the comment and our own records."""
+    """In a declaration, those under `properties:`. In a live table, all except the comment and `reconcile.*`."""
     location: str | None = None
     format_version: int | None = None
     stored_as: str | None = None
@@ -35,7 +35,7 @@ class Definition:
 @stored_keys("file line key_lines inherited commit")
 @dataclass(frozen=True, slots=True)
 class Source:
-    """Where a declaration stands."""
+    """Where a declaration is written."""
 
     file: str = ""
     """Relative to the project's root, with forward slashes."""
@@ -43,12 +43,12 @@ class Source:
     key_lines: dict[str, int] = field(default_factory=dict)
     """The line of each top-level key."""
     inherited: dict[str, str] = field(default_factory=dict)
-    """The defaults file behind each inherited key, such as `retention.snapshots`."""
+    """The defaults file that each inherited key, such as `retention.snapshots`, comes from."""
     commit: Commit | None = None
     """What to record as the table's newest commit. Planning fills it in when the table has steps."""
 
     def line_of(self, key: str) -> int:
-        """0 if the file leaves the key out."""
+        """Return the line of a top-level key, or 0 if the file does not have it."""
         return self.key_lines.get(key, 0)
 
 
@@ -56,7 +56,7 @@ class Source:
 @dataclass(frozen=True, slots=True)
 class DroppedColumn:
     names: tuple[str, ...]
-    """As typed: see `types.resolve`."""
+    """The column's path as the user typed it. `types.resolve` finds the column."""
     id: int | None = None
 
 
@@ -76,7 +76,7 @@ class DeclaredTable:
     foreign_definition: bool = False
     """`definition: external`: another tool owns everything but the properties and the policy."""
     start_empty: tuple[str, ...] = ()
-    """The identities of tables, dropped or of a like name, in whose place a new and empty one is wanted."""
+    """The identities of dropped or similarly named tables. Listing one confirms that a new, empty table is wanted."""
     source: Source = field(default_factory=Source, compare=False)
 
     @property
@@ -104,7 +104,7 @@ class LiveTable:
     name: TableName
     format: FormatName
     identity: str
-    """What tells this table from another of the same name: for Iceberg, its uuid."""
+    """Distinguishes this table from an earlier or later one of the same name. For Iceberg, it is the table's uuid."""
     definition: Definition
     """Every field has an id. A format that stores none numbers them by position."""
     record: Record | None = None
@@ -122,7 +122,7 @@ class LiveTable:
     hold: str | None = None
     """Iceberg: why an earlier run asked that no file be deleted."""
     handle: Any = field(default=None, compare=False, repr=False)
-    """The backend's own object. Nothing else looks inside."""
+    """The backend's own representation. Only the backend may use it."""
 
     @property
     def traits(self) -> FormatTraits:
@@ -143,7 +143,7 @@ class OtherObject:
 
     name: TableName
     what: str
-    """`a view`, `a Hive table`, `an Iceberg table`."""
+    """What it is, for messages: `a view`, `a Hive table` or `an Iceberg table`."""
     format: FormatName | None = None
     """Set if it is a table that the other backend manages."""
 

@@ -1,4 +1,4 @@
-"""Times that a string or integer column spells, and whether they lie before a cutoff."""
+"""Reads times that are stored in string or integer columns, and compares them with a cutoff."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -46,7 +46,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 def check_time_format(format: str, column: Primitive) -> None:
-    """Raises `ValueError` unless a column of this type can spell times so."""
+    """Raise `ValueError` unless a column of this type can hold times in this format."""
     if column.family in TIME_TYPES:
         raise ValueError(f"a {column} column needs no format: remove it")
     if column.family not in _STRINGS | _DIGITS_HELD.keys():
@@ -57,7 +57,9 @@ def check_time_format(format: str, column: Primitive) -> None:
         _compile(format)
         digits = len(format) - (format == "yyyyMMddHH")  # which fits an int until the year 2147
         if column.family in _DIGITS_HELD and not "yyyyMMddHHmmssSSS".startswith(format):
-            raise ValueError(f"an integer cannot spell {format}: write digits alone, year first, as in yyyyMMdd")
+            raise ValueError(
+                f"an integer cannot spell a time as {format}: write digits alone, year first, as in yyyyMMdd"
+            )
     if digits > _DIGITS_HELD.get(column.family, digits):
         raise ValueError(f"a column of type {column} is too small to hold {format}")
 
@@ -85,12 +87,12 @@ def _period_end(text: str, pattern: str) -> datetime | None:
 
 
 def epoch_limit(format: str, cutoff: datetime) -> int:
-    """The first value in these units that is not before `cutoff`, which falls on a whole second."""
+    """Return the smallest value, in the format's unit, that is not before `cutoff`. `cutoff` is a whole second."""
     return (cutoff - EPOCH) // timedelta(seconds=1) * EPOCH_UNITS[format]
 
 
 def is_before(value: str | int | None, format: str, cutoff: datetime) -> bool:
-    """A day, month or year counts once all of it lies before the cutoff. NULL, and what does not parse, never do."""
+    """Whether the whole period that a value names, such as a day, is before the cutoff. False for NULL or bad text."""
     if value is None:
         return False
     if format in EPOCH_UNITS:
@@ -100,13 +102,13 @@ def is_before(value: str | int | None, format: str, cutoff: datetime) -> bool:
 
 
 def sorts_by_time(format: str) -> bool:
-    """Whether the pattern's text sorts as its times do."""
+    """Whether sorting values of this pattern as text also sorts them by time."""
     groups = _compile(format).groupindex
     return tuple(sorted(groups, key=groups.__getitem__)) == _FIELDS[: len(groups)]
 
 
 def earliest_kept(format: str, cutoff: datetime) -> str:
-    """For a pattern that `sorts_by_time`: text that sorts at or after this is never before the cutoff."""
+    """Write the cutoff in a pattern that `sorts_by_time`. No value that sorts at or after the result has expired."""
     values = dict(zip(_FIELDS, cutoff.timetuple(), strict=False))
 
     def spell(token: re.Match[str]) -> str:

@@ -76,7 +76,7 @@ class Field:
     line: int = field(default=0, compare=False)
     """Where the table's file declares it."""
     start_empty: int | None = None
-    """In a declaration: the id of the dropped column of this name, in whose place a new and empty one is wanted."""
+    """In a declaration, the id of a dropped column of this name. It confirms that a new, empty column is wanted."""
 
 
 def not_null(field: Field, type_text: str) -> str:
@@ -137,7 +137,7 @@ def with_children(type_: Type, fields: tuple[Field, ...]) -> Type:
 
 
 def walk(fields: tuple[Field, ...], parent: ColumnPath = ()) -> Iterator[tuple[ColumnPath, Field]]:
-    """Every field at any depth, parents first."""
+    """Yield every field at any depth with its path, parents first."""
     for each in fields:
         path = (*parent, each.name)
         yield path, each
@@ -161,14 +161,14 @@ def resolve(fields: tuple[Field, ...], names: tuple[str, ...]) -> tuple[ColumnPa
 
 
 def widens(old: Primitive, new: Primitive) -> bool:
-    """Whether Iceberg reads every stored `old` value right as a `new` one."""
+    """Whether Iceberg can promote `old` to `new` without rewriting the stored values."""
     if old.family == new.family == "decimal":
         return old.parameters[0] < new.parameters[0] and old.parameters[1] == new.parameters[1]
     return (old.name, new.name) in {("int", "long"), ("float", "double")}
 
 
 def needs_format_3(type_: Primitive) -> str:
-    """The end of a message about a type that an earlier format cannot hold."""
+    """Return the end of a message about a type that only format 3 has."""
     coarser = type_.name.removesuffix("_ns")
     return "needs `format_version: 3`" + (
         f", or write {coarser} if microseconds are enough" if coarser != type_.name else ""

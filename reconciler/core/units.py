@@ -31,7 +31,7 @@ def count(number: int, noun: str) -> str:
 
 
 def some(names: list[str], limit: int = 5) -> str:
-    """A list that stays one line long: `a, b, c and 4 more`."""
+    """Join the first few names for a message, as in `a, b, c and 4 more`."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 

@@ -10,6 +10,6 @@ from reconciler.core.table import LiveTable
 class Change:
     steps: tuple[DefinitionStep, ...]
     result: LiveTable
-    """The table as the steps leave it: its name, its whole definition with ids, its specs and its record."""
+    """The table after the steps: its name, its whole definition with ids, its specs and its record."""
     rests_on_files: bool = False
-    """It is safe only for the files that the table had when it was planned."""
+    """The change was checked against the table's files, so it is unsafe if other files have been committed since."""

@@ -1,4 +1,4 @@
-"""Column changes that a catalog would accept, and that would break or misread the files already stored."""
+"""Blocks column changes that a catalog would accept, but that would make stored files unreadable or misread."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,7 @@ from reconciler.definition.steps.columns import DropColumn
 
 
 def ids_within(column: Field) -> set[int]:
+    """Return the ids of a column and of all the fields nested in it."""
     return {each.id for _, each in walk((column,))}
 
 
@@ -41,7 +42,7 @@ def ambiguous_name_blocks(columns: tuple[Field, ...]) -> Iterator[Block]:
 
 
 def name_mapping_blocks(new_names: list[NewName], live: LiveTable, facts: Facts) -> Iterator[Block]:
-    """Files without field ids are read by name, so a name can never pass from one column to another."""
+    """Block giving one column's former name to another, in a table that reads files without field ids by name."""
     if NAME_MAPPING not in live.definition.properties:
         return
     for new_name in new_names:
@@ -49,7 +50,8 @@ def name_mapping_blocks(new_names: list[NewName], live: LiveTable, facts: Facts)
             yield Block(
                 Code.NAME_IN_MAPPING,
                 f"the name {show_path(new_name.path)} has belonged to another column, and this table reads imported "
-                "files by name: they would show that column's values. Choose a name that was never used.",
+                "files by name: this column would show the other one's values from those files. Choose a name that "
+                "was never used.",
                 new_name.column.line,
             )
 
@@ -57,7 +59,10 @@ def name_mapping_blocks(new_names: list[NewName], live: LiveTable, facts: Facts)
 def emptied_struct_blocks(
     drops: list[DropColumn], columns: tuple[Field, ...], table: TableName, facts: Facts
 ) -> Iterator[Block]:
-    """A reader learns where a struct is NULL, and how long its list or map is, from the fields that it reads."""
+    """Block drops after which some file would hold none of a struct's fields.
+
+    A reader needs at least one field to learn where the struct is NULL, and how long its list or map is.
+    """
     fields = dict(walk(columns))
     for path in dict.fromkeys(drop.path[:-1] for drop in drops if len(drop.path) > 1):
         holder = fields.get(path[:-1])

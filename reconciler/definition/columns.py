@@ -27,7 +27,7 @@ from reconciler.definition.twins import dropped_column_blocks
 
 
 def number(column: Field, ids: Iterator[int]) -> Field:
-    """A declared column as a new live one."""
+    """Return a declared column as a new live one, with the next ids for it and its nested fields."""
     id_ = next(ids)
     inner = tuple(number(child, ids) for child in children(column.type))
     return replace(column, id=id_, type=with_children(column.type, inner), renamed_from=(), start_empty=None)
@@ -51,7 +51,7 @@ class ColumnDiff:
     new_names: list[NewName] = field(default_factory=list)
 
     def evolve(self) -> tuple[Field, ...]:
-        """The table's columns after the steps, which this leaves in `findings` in an order that SQL can follow."""
+        """Return the table's columns after the change. The steps go into `findings`, in an order that SQL can run."""
         self._ids = count(self.live.last_column_id + 1)
         return self._struct(self.declared.definition.columns, self.live.definition.columns, (), 0)
 
@@ -92,7 +92,7 @@ class ColumnDiff:
         path: ColumnPath,
         parent_id: int,
     ) -> tuple[Field, ...]:
-        """Plan the moves and additions that put a struct's fields in order. `surviving` holds the live ids that stay."""
+        """Plan the moves and additions that put a struct's fields in order. `surviving` has the live ids that stay."""
         order, moved = arrange(evolved, [each for each in live if each.id in surviving])
         added = {each.name: each for each in new}
         last_old = max((position for position, each in enumerate(order) if each.id in surviving), default=-1)
@@ -109,7 +109,7 @@ class ColumnDiff:
         return tuple(order)
 
     def _match(self, declared: tuple[Field, ...], live: tuple[Field, ...], path: ColumnPath) -> dict[str, Field]:
-        """The live field behind each declared name that has one."""
+        """Map each declared name to its live field, if it has one, following `renamed_from`."""
         by_name = {each.name: each for each in live}
         matches = {}
         for each in declared:
@@ -130,14 +130,15 @@ class ColumnDiff:
                 matches[each.name] = by_name[each.name]
             elif each.name in renamed and any(name in by_name for name in each.renamed_from):
                 message = (
-                    f"{show_path((*path, each.name))} is renamed away and also has a renamed_from that names a live "
-                    "column. Apply the first rename alone, then the second; or remove the hint if it is an old one."
+                    f"{show_path((*path, each.name))} is renamed to another name, and a live column is also renamed "
+                    "to it. Apply the first rename alone, then the second. If its renamed_from is out of date, remove "
+                    "that instead."
                 )
                 self.findings.add(Block(Code.AMBIGUOUS_RENAME, message, each.line))
         return matches
 
     def _drop(self, column: Field, parent: ColumnPath) -> bool:
-        """Whether `dropped_columns` names this undeclared column."""
+        """Return whether `dropped_columns` names this undeclared column. If it does, add the step or a block."""
         entry = next((e for e in self.declared.dropped_columns if self._refers_to(e, column, parent)), None)
         if entry is None:
             return False
@@ -149,14 +150,14 @@ class ColumnDiff:
         else:
             message = (
                 f"{show_path(path)} is not the column that its entry in dropped_columns was written for: it has "
-                "appeared since. To keep it, remove the entry and declare it. To drop it too:\n"
+                "appeared since, so it is not dropped. To keep it, remove the entry and declare it. To drop it too:\n"
                 f"  dropped_columns: [{{name: {_entry(path)}, id: {column.id}}}]"
             )
             self.findings.add(Block(Code.COLUMN_REAPPEARED, message, self.declared.source.line_of("dropped_columns")))
         return True
 
     def _refers_to(self, entry: DroppedColumn, column: Field, parent: ColumnPath) -> bool:
-        """An entry may call the column's parents by their live names or by their declared ones."""
+        """Whether an entry names this column. It may use the live or the declared names of the column's parents."""
         if entry.names[-1] != column.name:
             return False
         if (found := resolve(self.live.definition.columns, entry.names)) and found[1].id == column.id:
@@ -233,7 +234,8 @@ class ColumnDiff:
                 return new
             if widens(new, old) and self.declared.keep_extra_columns:
                 message = (
-                    f"a writer widened {show_path(path)} from {new} to {old}: it stays so, and the file should say so"
+                    f"a writer widened {show_path(path)} from {new} to {old}. The column keeps that type, so declare "
+                    f"it as {old}"
                 )
                 self.findings.add(Hazard(Code.WIDENED_BY_WRITER, message, declared.line))
                 return old
@@ -275,7 +277,7 @@ def _type_change(path: ColumnPath, old: Type, new: Type) -> str:
 
 
 def _entry(path: ColumnPath) -> str:
-    """`show_path` leaves out a list's `element`, which will not do if the field has that name too."""
+    """Write a path for `dropped_columns`. If the field itself is called `element`, only the full path is clear."""
     return _yaml(full_path(path) if path[-1] == "element" else show_path(path))
 
 

@@ -15,13 +15,14 @@ from reconciler.ownership.guard import may_empty_folders
 
 
 def plan_drop(declared: DeclaredDrop, live: LiveTable | None, facts: Facts) -> Findings:
+    """Plan the drop of a live table, or the rest of a drop that an earlier apply did not finish."""
     trace = facts[EarlierDrop()]
     if live is not None:
         if block := _identity_block(declared, live, dropped_before=trace.dropped is not None):
             return Findings().add(block)
         step = DropTable(with_data=declared.with_data, identity=live.identity, metadata_location=live.metadata_location)
     elif intent := trace.unfinished:
-        # Data goes only if the file asked for that then and still does.
+        # Data is deleted only if the file asked for that when the drop began, and still does.
         with_data = declared.with_data and intent.with_data
         step = DropTable(
             with_data=with_data, identity=intent.identity, metadata_location=intent.metadata_location, resumed=True
@@ -59,7 +60,7 @@ def _identity_block(declared: DeclaredDrop, live: LiveTable, *, dropped_before: 
         )
     if not is_adopted(live):
         how = "this table under this name" if live.record else "this table"
-        return Block(Code.DROP_NOT_ADOPTED, f"no apply has ever managed {how}, so the name may be a slip. {way_out}")
+        return Block(Code.DROP_NOT_ADOPTED, f"no apply has ever managed {how}, so the name may be a mistake. {way_out}")
     return None
 
 

@@ -37,8 +37,8 @@ def definition_hazards(
     if live and live.spec_id != result.spec_id:
         if len(result.specs) > MANY_SPECS:
             message = (
-                f"the table will have {len(result.specs)} partition specs, and queries plan each one apart. With "
-                "files.rewrite_old_partitions and retention.snapshots the old ones go."
+                f"the table will have {len(result.specs)} partition specs, and queries have to plan each one "
+                "separately. To remove the old ones, set files.rewrite_old_partitions and retention.snapshots."
             )
             yield Hazard(Code.MANY_PARTITION_SPECS, message, line)
         yield from upsert_hazards(declared, live, result, rule_context.facts)
@@ -87,7 +87,7 @@ def _layout(table: LiveTable) -> str:
 
 
 def inherited_deletions(declared: DeclaredTable, steps: list[Step]) -> Iterator[Hazard]:
-    """A reviewer of the table's file cannot see what it inherits, so the plan names the source."""
+    """Name the defaults file behind each inherited setting that deletes, since the table's file does not show it."""
     settings = policy_settings(declared.policy)
     for key, kind in ((task.key, task.step) for task in TASKS if task.deletes):
         if key in settings and key in declared.source.inherited and any(_puts_into_effect(s, key, kind) for s in steps):
@@ -101,7 +101,10 @@ def _puts_into_effect(step: Step, key: str, kind: type[Step]) -> bool:
 
 
 def _inert_properties(declared: DeclaredTable, live: LiveTable | None) -> Iterator[Hazard]:
-    """Flag each one in every plan. One that a table may have on purpose is flagged only by the plan that sets it."""
+    """Flag properties that are really an engine's table options.
+
+    They are flagged in every plan, except that one which may be deliberate is flagged only by the plan that sets it.
+    """
     properties = declared.definition.properties
     beside = {"stored_as": declared.definition.stored_as or ""} | properties
     for key, value in properties.items():

@@ -1,4 +1,4 @@
-"""Decides which live table a declaration speaks of."""
+"""Finds the live table that a declaration refers to."""
 
 from collections.abc import Callable, Mapping
 
@@ -11,13 +11,15 @@ Observe = Callable[[TableName], LiveTable | OtherObject | None]
 
 
 def identify(declaration: Declaration, observe: Observe) -> LiveTable | Block | None:
-    """The table under the declared name or, failing that, under its one live former name."""
+    """Find the table under its declared name or else under a name in `renamed_from`. Return None if there is none."""
     found = observe(declaration.name)
     if found is None and isinstance(declaration, DeclaredTable):
         former = [each for name in declaration.renamed_from if (each := observe(name))]
         if len(former) > 1:
             names = " and ".join(show_table(each.name) for each in former)
-            message = f"the table is renamed from {names}, which all exist. Keep only the one that you mean."
+            message = (
+                f"the table is renamed from {names}, which all exist. Keep only the one that you mean in renamed_from."
+            )
             return Block(Code.AMBIGUOUS_RENAME, message, declaration.source.line_of("renamed_from"))
         found = former[0] if former else None
     if not isinstance(found, OtherObject):
@@ -35,9 +37,9 @@ def identify(declaration: Declaration, observe: Observe) -> LiveTable | Block | 
 
 
 def is_leaving(declaration: Declaration, claims: Mapping[TableName, DeclaredTable], observe: Observe) -> bool:
-    """Whether the live table under this name is another declaration's, now or once its new name is free.
+    """Whether the live table that has this name is to be renamed by another declaration, now or later in a chain.
 
-    `claims` says who would take over each former name.
+    `claims` maps each name in any `renamed_from` to the declaration that lists it.
     """
     claimant = claims.get(declaration.name)
     if claimant is None or claimant.format != declaration.format:
@@ -47,12 +49,13 @@ def is_leaving(declaration: Declaration, claims: Mapping[TableName, DeclaredTabl
 
 
 def successor(declaration: Declaration, observe: Observe) -> LiveTable | Block | None:
-    """The table that is to take this name once it is free."""
+    """Find the table that will be renamed to this name once the name is free."""
     return identify(declaration, lambda name: None if name == declaration.name else observe(name))
 
 
 def rename_pending(new: TableName) -> Block:
     return Block(
         Code.RENAME_PENDING,
-        f"the table that has this name is to become {show_table(new)}. Apply that rename first, then apply again.",
+        f"the table that has this name is waiting to be renamed to {show_table(new)}. Apply that rename first, then "
+        "apply again.",
     )

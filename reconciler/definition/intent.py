@@ -15,7 +15,7 @@ from reconciler.maintenance.timeline import MAX_REF_AGE_PROPERTY
 
 
 def losing_steps(steps: Iterable[Step]) -> list[Step]:
-    """The drops among `steps`, and the changes after which maintenance deletes more."""
+    """Return the drops among `steps`, and the changes after which maintenance deletes more."""
     return [step for step in steps if not isinstance(step, MaintenanceStep) and (step.destructive or _keeps_less(step))]
 
 
@@ -33,7 +33,7 @@ def _keeps_less(step: Step) -> bool:
 
 
 def asks_for(declaration: Declaration | None, step: Step) -> bool:
-    """Whether `declaration` gives up at least as much as one of the `losing_steps` does. None stands for no file."""
+    """Whether `declaration` asks to delete at least what `step` does. None stands for a table with no file."""
     if isinstance(step, DropTable):
         return (
             isinstance(declaration, DeclaredDrop)
@@ -44,7 +44,7 @@ def asks_for(declaration: Declaration | None, step: Step) -> bool:
         return False
     match step:
         case DropColumn():
-            # An entry may call the column's parents by other names, so one that only ends alike may be another's.
+            # Entries may use other names for a column's parents, so the same last name may also mean another column.
             alike = [entry.names for entry in declaration.dropped_columns if entry.names[-1] == step.column.name]
             return step.path in alike or (bool(alike) and not takes_back(declaration, step))
         case SetPolicy(new=policy) | Adopt(policy=policy) if policy:
@@ -57,7 +57,7 @@ def asks_for(declaration: Declaration | None, step: Step) -> bool:
 
 
 def takes_back(declaration: Declaration | None, step: Step) -> bool:
-    """Whether a later version of the file wants what `step` gives up. Tidying a drop entry away does not count."""
+    """Whether a later version of the file keeps what `step` deletes. Removing a used drop entry does not count."""
     if isinstance(step, DropColumn):
         return isinstance(declaration, DeclaredTable) and resolve(declaration.definition.columns, step.path) is not None
     return declaration is not None and not asks_for(declaration, step)

@@ -1,4 +1,4 @@
-"""Puts the fields of one struct in their declared order, with as few moves as will do."""
+"""Puts the fields of one struct in their declared order, with as few moves as possible."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from reconciler.core.types import Field
 
 
 def arrange(declared: Sequence[Field], surviving: Sequence[Field]) -> tuple[list[Field], set[int]]:
-    """The final order, and the ids of the fields that have to move for it.
+    """Return the final order, and the ids of the fields that have to move.
 
     `surviving` are the live fields that stay, in their live order. Those that are not `declared` keep their place.
     """

@@ -20,7 +20,7 @@ _NESTED_TYPES = {Struct: "struct", ListOf: "list", MapOf: "map"}
 
 
 def outline(declaration: Declaration, live: LiveTable | None, *, maintenance_only: bool = False) -> dict[str, str]:
-    """All that the declaration's steps depend on, and nothing that writers may change as they write."""
+    """Describe everything about a live table that its steps depend on, leaving out what ordinary writes change."""
     if live is None:
         return {}
     table, record = live.definition, live.record
@@ -28,7 +28,7 @@ def outline(declaration: Declaration, live: LiveTable | None, *, maintenance_onl
     parts = {IDENTITY: live.identity, **(policy_settings(record.policy) if record else {})}
     if maintenance_only:
         return parts
-    if record and record.revision:  # a change and its revert leave all the rest as it was
+    if record and record.revision:  # only the revision reveals a change that was reverted
         parts[_REVISION] = str(record.revision)
     keys = {*(managed_properties(declared) if declared else ()), *(record.properties if record else ())}
     parts |= {f"property {key}": quote(table.properties[key]) for key in sorted(keys) if key in table.properties}
@@ -50,7 +50,7 @@ def outline(declaration: Declaration, live: LiveTable | None, *, maintenance_onl
 def _columns(
     live: tuple[Field, ...], declared: tuple[Field, ...] | None, dropped: set[str], parent: ColumnPath
 ) -> Iterator[tuple[str, str]]:
-    """With `declared`, only the columns that the file speaks of, and their types only as far as widening keeps them."""
+    """Describe each column. With `declared`, omit columns that the file does not name, and ignore type widening."""
     spoken = {name: each for each in declared or () for name in each.renamed_from} | {f.name: f for f in declared or ()}
     shown = [each for each in live if declared is None or each.name in spoken or each.name in dropped]
     if len(shown) > 1:
@@ -74,18 +74,19 @@ def _widest(type_: Primitive) -> str:
 
 
 def differences(then: dict[str, str], now: dict[str, str]) -> list[str]:
+    """Describe how two outlines of a table differ. The list is empty if they are the same."""
     if then.get(IDENTITY) != now.get(IDENTITY):
         if not then or not now:
             return ["the table has been created" if now else "the table is gone"]
         return [f"another table has taken its name ({IDENTITY} {then[IDENTITY]} → {now[IDENTITY]})"]
     changed = [key for key in then | now if then.get(key) != now.get(key)]
-    # An added or dropped column changes the order too, and any apply the revision, which then say nothing new.
+    # The order and the revision change along with other things, so mention them only if nothing else changed.
     telling = [key for key in changed if not key.startswith(("order of ", _REVISION))] or changed
     return [f"{key}: {then.get(key, 'absent')} → {now.get(key, 'absent')}" for key in telling]
 
 
 def unreviewed(needed: Sequence[Step], reviewed: Sequence[Step]) -> list[Step]:
-    """The definition steps that a table needs now, and that its plan did not show."""
-    # A rename may have landed without its record.
+    """Return the definition steps that a table needs now, and that its plan did not show."""
+    # An interrupted apply may have renamed the table without updating its record.
     excused = UpdateRecord if any(isinstance(step, RenameTable) for step in reviewed) else ()
     return [step for step in needed if step not in reviewed and not isinstance(step, excused)]

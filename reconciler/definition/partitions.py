@@ -32,7 +32,7 @@ class PartitionDiff:
     findings: Findings = field(default_factory=Findings)
 
     def evolve(self, declared: tuple[PartitionField, ...]) -> Spec:
-        """The spec that new rows will use: the current one, an earlier one that is the same, or a new one."""
+        """Return the spec that new rows will use. An existing spec is reused if it has the same fields."""
         self._ids = count(self.live.last_partition_id + 1)
         self._past = [each for spec in sorted(self.live.specs, key=lambda spec: -spec.id) for each in spec.fields]
         wanted = [replace(each, source_id=self.columns[each.source].id) for each in declared]
@@ -82,7 +82,7 @@ class PartitionDiff:
         return self._named(replace(want, id=next(self._ids)))
 
     def _named(self, new: PartitionField) -> PartitionField:
-        """A name that ever meant something else breaks Java's metadata tables."""
+        """Name a new field. Reusing the name of any earlier field would break Java Iceberg's metadata tables."""
         same = {each.id for each in self._past if _key(each) == _key(new)} | {new.id}
         used = {each.name for each in self._past if each.id not in same}
         if new.name is None:
@@ -92,14 +92,14 @@ class PartitionDiff:
             self._reserved.add(new.name)
         elif new.name in used:
             message = (
-                f"the partition name {show_name(new.name)} has stood for another field, and reusing it breaks engines' "
-                f"metadata tables. Give {new.expression} another name with `as`, or none."
+                f"the partition name {show_name(new.name)} was used for another field, and reusing it breaks engines' "
+                f"metadata tables. Give {new.expression} another name with `as`, or leave the name out."
             )
             self.findings.add(Block(Code.PARTITION_NAME_TAKEN, message, self.line))
         return new
 
     def _pair(self, unwanted: list[PartitionField], added: list[PartitionField]) -> dict[int, PartitionField]:
-        """Which new field takes over from which old one: on the same column first, then time for time, then any."""
+        """Match old fields with their replacements. Prefer the same column, then two time columns, then any pair."""
         types = {column.id: str(column.type) for column in self.columns.values()}
 
         def is_time(each: PartitionField) -> bool:
@@ -136,7 +136,10 @@ def _format_1_fields(
 
 
 def name_clash_blocks(specs: tuple[Spec, ...], columns: dict[ColumnPath, Field], line: int) -> Iterator[Block]:
-    """Java cannot load a table in which a field of any spec bears the name of a column that it is not a copy of."""
+    """Block a column that has the name of a partition field in any spec, since Java could not load the table.
+
+    An identity or void field may have the name of its own column.
+    """
     by_name = {".".join(path): column for path, column in columns.items()}
     clashes = {
         each.name: (each, column)

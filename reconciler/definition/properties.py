@@ -1,4 +1,4 @@
-"""Declared properties, and the record of what we manage."""
+"""Plans changes to a table's properties and to its record."""
 
 from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings
@@ -23,6 +23,7 @@ _PER_COLUMN = (
 
 
 def managed_properties(declared: DeclaredTable) -> dict[str, str]:
+    """Return the properties that an apply sets: the declared ones, and those that mirror the policy."""
     return declared.definition.properties | (
         policy_properties(declared.policy) if declared.traits.mirrors_settings else {}
     )
@@ -52,7 +53,7 @@ def evolve_properties(
 
 
 def unknown_column_blocks(declared: DeclaredTable, columns: tuple[Field, ...]) -> list[Block]:
-    """Java refuses every later change of properties while one names a column that is not there."""
+    """Block per-column properties that name a missing column. Java would refuse every later change of properties."""
     return [
         Block(
             Code.PROPERTY_NAMES_NO_COLUMN,
@@ -69,7 +70,7 @@ def _split(key: str) -> tuple[str, str] | None:
 
 
 def _ids_by_dotted_name(columns: tuple[Field, ...]) -> dict[str, int]:
-    """Each field's id under its dotted names: the full one, and Java's short one for structs in lists and maps."""
+    """Map dotted names to field ids. Java also accepts a short name, without `element` or `value`, so include it."""
     fields = dict(walk(columns))
     implied = {
         path
@@ -86,7 +87,7 @@ def _ids_by_dotted_name(columns: tuple[Field, ...]) -> dict[str, int]:
 
 
 def _follow_columns(properties: dict[str, str], old: tuple[Field, ...], new: tuple[Field, ...]) -> dict[str, str]:
-    """A property of a column moves with it when it is renamed, and goes with it when it is dropped."""
+    """Rename the properties of renamed columns, and remove those of dropped columns."""
     old_ids, new_ids = _ids_by_dotted_name(old), _ids_by_dotted_name(new)
     new_names = {column.id: ".".join(path) for path, column in walk(new)}
     followed = {}
@@ -102,9 +103,9 @@ def _follow_columns(properties: dict[str, str], old: tuple[Field, ...], new: tup
 def record_steps(
     new: Record, live: LiveTable, former: tuple[TableName, ...], earlier: list[Step], *, same_column: bool
 ) -> Findings:
-    """Whatever changes in the record is a step to review. It is not shown again if one of the `earlier` implies it.
+    """Return a step for each change to the record that the `earlier` steps do not already show.
 
-    `same_column` says whether the old and the new row retention go by one column.
+    `same_column` says whether the old and the new row retention use the same column.
     """
     old = live.record
     if old is None or old.table not in map(recorded_name, (live.name, *former)):

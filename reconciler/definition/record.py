@@ -1,4 +1,4 @@
-"""The bookkeeping in a table's record: which column retention goes by, what was dropped, and which commit did it."""
+"""Updates the bookkeeping in a table's record: the retention column's id, the dropped columns and the git commit."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ _MAX_FORMER_COLUMNS = 100
 
 
 def first_record(record: Record, declared: DeclaredTable) -> Record:
-    """`record` as a new table gets it."""
+    """Return `record` with the bookkeeping for a table that is being created."""
     rows, id_ = declared.policy.rows, None
     if rows and declared.traits.has_field_ids:
         paths = _in_creation_order(declared.definition.columns, ())
@@ -25,7 +25,7 @@ def first_record(record: Record, declared: DeclaredTable) -> Record:
 
 
 def _in_creation_order(fields: tuple[Field, ...], parent: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """Iceberg gives a new table's fields fresh ids: first to all the fields of a struct, then to what they hold."""
+    """Yield paths in the order in which Iceberg assigns ids: all the fields of a struct, then their nested fields."""
     yield from ((*parent, each.name) for each in fields)
     for each in fields:
         yield from _in_creation_order(children(each.type), (*parent, each.name))
@@ -34,7 +34,7 @@ def _in_creation_order(fields: tuple[Field, ...], parent: tuple[str, ...]) -> It
 def next_record(
     record: Record, declared: DeclaredTable, live: LiveTable, columns: tuple[Field, ...], steps: Sequence[Step]
 ) -> Record:
-    """`record` as `steps`, which leave the table with `columns`, commit it."""
+    """Return `record` with its bookkeeping updated for `steps`. `columns` are the columns after those steps."""
     old, rows, id_ = live.record or Record(), declared.policy.rows, None
     if rows and live.traits.has_field_ids:
         same_name = old.policy.rows is not None and old.policy.rows.column == rows.column
@@ -52,7 +52,7 @@ def next_record(
 
 
 def keeps_retention_column(declared: DeclaredTable, live: LiveTable, columns: tuple[Field, ...], facts: Facts) -> bool:
-    """Whether the declared row retention goes by the column that the applied one does, under whatever name."""
+    """Whether the declared and the applied row retention use the same column, even if it is renamed."""
     new, old = declared.policy.rows, live.record.policy.rows if live.record else None
     if new is None or old is None:
         return False
@@ -63,7 +63,7 @@ def keeps_retention_column(declared: DeclaredTable, live: LiveTable, columns: tu
 def retention_column_blocks(
     declared: DeclaredTable, live: LiveTable, columns: tuple[Field, ...], facts: Facts
 ) -> Iterator[Block]:
-    """An unchanged `retention.rows` must not pass to another column that has taken the name."""
+    """Block a change after which an unchanged `retention.rows` would name a different column."""
     new, old = declared.policy.rows, live.record.policy.rows if live.record else None
     if new and old and new.column == old.column and not keeps_retention_column(declared, live, columns, facts):
         yield retention_column_changed(

@@ -1,4 +1,4 @@
-"""What came of trying a definition change on a scratch copy."""
+"""The result of trying a definition change on a scratch copy of the table."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,10 +11,10 @@ class Rehearsal:
     table: TablePlan
     outcome: Literal["passed", "failed", "blocked", "skipped"]
     checks: tuple[str, ...] = ()
-    """Those that passed, in order."""
+    """The checks that passed, in order."""
     reason: str | None = None
     """Why it failed or was skipped."""
 
 
 class NotRehearsable(Exception):
-    """The rehearsal cannot go on, which says nothing against the change."""
+    """The rehearsal cannot be run. This does not mean that the change is unsafe."""

@@ -1,4 +1,4 @@
-"""(declared, live) → the steps of one commit, and the table that they leave."""
+"""Compares a declared table with the live one, and plans the single commit that makes them agree."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -42,7 +42,10 @@ class FormatRules(Protocol):
 def plan_definition(
     declared: DeclaredTable, live: LiveTable | None, facts: Facts, rules: FormatRules
 ) -> tuple[Change | None, Findings]:
-    """The change is None if the table is blocked, or is absent and not ours to create. It may have no steps."""
+    """Plan the creation or alteration of a table.
+
+    The change is None if the table is blocked, or is missing and another tool creates it. It may have no steps.
+    """
     findings = Findings()
     declared = rules.align(declared, live)
     if live is not None:
@@ -56,7 +59,7 @@ def plan_definition(
 
     findings = rules.review_definition(declared, live, findings, facts)
     if findings.steps == [Adopt(policy=Policy())] and not _is_writable(result, facts):
-        findings.steps.clear()  # it is as declared, and there is nothing to record that would be worth a block
+        findings.steps.clear()  # the table matches its file, and an empty record is not worth a block
     if findings.steps:
         old = live.definition if live else Definition()
         findings.add(*properties.unknown_column_blocks(declared, result.definition.columns))
@@ -79,7 +82,7 @@ def _rests_on_files(step: DefinitionStep) -> bool:
 
 
 def as_created(declared: DeclaredTable) -> LiveTable:
-    """The table that `declared` gives where there is none."""
+    """Return the live table that creating `declared` would give."""
     ids = count(1)
     columns = tuple(number(column, ids) for column in declared.definition.columns)
     version = declared.definition.format_version or declared.traits.default_version
@@ -138,8 +141,8 @@ def _evolve_structure(declared: DeclaredTable, live: LiveTable, facts: Facts, fi
     version = _format_version(declared, live, findings)
     if new.location and locations.canonical(new.location) != locations.canonical(old.location or new.location):
         message = (
-            f"the table is at {old.location}, not {new.location}, and moving it would leave its files behind. "
-            "Declare the live location, or none."
+            f"the table is at {old.location}, not {new.location}, and moving it would leave its files behind. Declare "
+            "the live location, or leave `location` out."
         )
         findings.add(Block(Code.LOCATION_DIFFERS, message, declared.source.line_of("location")))
 
@@ -192,7 +195,7 @@ def _format_version(declared: DeclaredTable, live: LiveTable, findings: Findings
 def _guard_files(
     diff: ColumnDiff, specs: tuple[Spec, ...], current: Spec, columns: tuple[Field, ...], findings: Findings
 ) -> tuple[Spec, ...]:
-    """Check the column steps against the stored files. Returns the specs that stay."""
+    """Check the column steps against the stored files, and return the partition specs that remain."""
     drops = [step for step in findings.steps if isinstance(step, DropColumn)]
     findings.extend(remove_specs_of_dropped_columns(drops, specs, current, diff.facts))
     findings.add(*column_guards.name_mapping_blocks(diff.new_names, diff.live, diff.facts))
@@ -204,7 +207,7 @@ def _guard_files(
 
 
 def _diff_keys(old: Definition, new: Definition, fields: dict[ColumnPath, Field], findings: Findings) -> None:
-    """The identifier and the sort order follow their columns through renames."""
+    """Plan changes to the identifier and the sort order. Renaming one of their columns is not such a change."""
     if not (old.identifier or old.sort_by or new.identifier or new.sort_by):
         return
     paths = {column.id: path for path, column in fields.items()}
@@ -225,6 +228,7 @@ def _with_ids(table: LiveTable) -> LiveTable:
 
 
 def _limit_blocks(old: Definition, new: Definition, limits: Limits) -> Iterator[Block]:
+    """Block what the table's format version or its catalog cannot store."""
     version = new.format_version
     if version is not None and version > limits.max_format_version:
         way_out = "Change it with Spark" if old.format_version == version else "Leave it at format 2"
@@ -241,7 +245,8 @@ def _limit_blocks(old: Definition, new: Definition, limits: Limits) -> Iterator[
         for column in new.columns:
             if len(column.comment or "") > longest:
                 message = (
-                    f"this catalog holds {longest} characters of a comment. Shorten that of {show_name(column.name)}."
+                    f"the comment of {show_name(column.name)} is longer than the {longest} characters that this "
+                    "catalog can store. Shorten it."
                 )
                 yield Block(Code.TOO_LONG_FOR_CATALOG, message, column.line)
     if (longest := limits.max_property_length) is not None:
@@ -249,5 +254,7 @@ def _limit_blocks(old: Definition, new: Definition, limits: Limits) -> Iterator[
         for key, value in (new.properties | {"comment": new.comment or ""}).items():
             if len(value) > longest and before.get(key) != value:
                 yield Block(
-                    Code.TOO_LONG_FOR_CATALOG, f"this catalog holds {longest:,} characters of a value. Shorten {key}."
+                    Code.TOO_LONG_FOR_CATALOG,
+                    f"the value of {key} is longer than the {longest:,} characters that this catalog can store. "
+                    "Shorten it.",
                 )

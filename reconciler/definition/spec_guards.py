@@ -24,15 +24,18 @@ _UPSERT_RISK = (
 def remove_specs_of_dropped_columns(
     drops: list[DropColumn], specs: tuple[Spec, ...], current: Spec, facts: Facts
 ) -> Findings:
-    """Remove the specs that name a dropped column, or Java could not read the table. Block while one is needed."""
+    """Remove the specs that use a dropped column, or block the drop while such a spec is still needed.
+
+    Java cannot read a table that has a spec whose column is missing.
+    """
     findings = Findings()
     for drop in drops:
         ids, name = ids_within(drop.column), show_path(drop.path)
         affected = [spec for spec in specs if any(each.source_id in ids for each in spec.fields)]
         if current in affected:
             message = (
-                f"{name} has been a partition column, which format 1 never forgets. Keep it, and apply "
-                "`format_version: 2` first."
+                f"{name} has been a partition column, and format 1 cannot remove a partition field. Keep the column, "
+                "and apply `format_version: 2` first."
             )
             findings.add(Block(Code.COLUMN_IN_PARTITION_SPEC, message))
         elif used := [spec for spec in affected if spec.id in facts[SpecsInUse()]]:
@@ -52,7 +55,7 @@ def remove_specs_of_dropped_columns(
 def spec_change_blocks(
     declared: DeclaredTable, live: LiveTable, new: Spec, steps: Sequence[Step], facts: Facts
 ) -> list[Block]:
-    """What stops `steps` from making `new` the default spec."""
+    """Return the reasons why `steps` must not make `new` the default spec."""
     blocks, line = [], declared.source.line_of("partition_by")
     if live.has_rows and any(isinstance(step, RemovePartitionSpec) and step.spec.id == live.spec_id for step in steps):
         message = (
@@ -74,15 +77,22 @@ def spec_change_blocks(
 
 
 def upsert_hazards(declared: DeclaredTable, live: LiveTable, result: LiveTable, facts: Facts) -> Iterator[Hazard]:
-    """For a table whose block was waived, or whose equality deletes are the only sign of upserts."""
+    """Warn about upserts if the block was waived, or if equality deletes are the only sign of them."""
     new = next(spec for spec in result.specs if spec.id == result.spec_id)
     if _misses_deletes(declared, live, new) and (_takes_upserts(declared, live, facts) or facts[EqualityDeleteKeys()]):
-        message = f"{_UPSERT_RISK}. Keep the jobs that upsert stopped until files.rewrite_old_partitions has moved every file."
+        message = (
+            f"{_UPSERT_RISK}. Keep the jobs that upsert stopped until files.rewrite_old_partitions has moved every "
+            "file."
+        )
         yield Hazard(Code.UPSERT_REPARTITION, message, declared.source.line_of("partition_by"))
 
 
 def _misses_deletes(declared: DeclaredTable, live: LiveTable, new: Spec) -> bool:
-    """Deletes of an unpartitioned spec apply to every file, but a running job's old ones miss rows that have moved."""
+    """Whether equality deletes could miss existing rows after the change of spec.
+
+    The deletes of an unpartitioned spec apply to every file. Even so, a running job still writes deletes under the old
+    spec, and those miss the rows that compaction has moved.
+    """
     moves_rows = bool(declared.policy.files and declared.policy.files.rewrite_old_partitions)
     is_partitioned = any(field.transform != VOID for field in new.fields)
     return live.has_rows and new.id != live.spec_id and (is_partitioned or moves_rows)

@@ -1,7 +1,7 @@
-"""Blocks a new, empty table or column where the file more likely means one that has data, or had it.
+"""Blocks the creation of an empty table or column when the file probably means one that has data, or had it.
 
-The way out is `start_empty`. It holds the identity of that other table or column, so a line that stays in git does not
-cover a later drop.
+The user confirms with `start_empty`. That key holds the identity of the other table or column, so a line that stays in
+git does not also confirm a later drop.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,12 +18,12 @@ from reconciler.core.types import Field, walk
 
 
 def dropped_table_blocks(declared: DeclaredTable, facts: Facts) -> Iterator[Block]:
-    """For a table that is about to be created."""
+    """Block the creation of a table under the name of a dropped one."""
     trace, location = facts[EarlierDrop()], declared.definition.location
     identity = trace.unfinished.identity if trace.unfinished else trace.dropped
     if identity is None:
         return
-    # A Hive table is whatever lies in its folder, so one that is declared over its kept files has its rows back.
+    # A Hive table reads every file in its folder, so declaring one over the kept files restores its rows.
     over_files = not declared.traits.lists_its_files and location is not None and facts[HoldsFiles(location)]
     if identity in declared.start_empty:
         if over_files:
@@ -42,7 +42,7 @@ def dropped_table_blocks(declared: DeclaredTable, facts: Facts) -> Iterator[Bloc
 
 
 def lookalike_blocks(declared: DeclaredTable, others: Iterable[LiveTable]) -> Iterator[Block]:
-    """For a table that is about to be created. `others` are the live tables that its file may have meant."""
+    """Block the creation of a table whose file may mean one of the live tables in `others`."""
     for other in (each for each in others if each.identity not in declared.start_empty):
         name, way_out = show_table(other.name), _start_empty(declared, other.identity)
         if other.format != declared.format:
@@ -53,14 +53,14 @@ def lookalike_blocks(declared: DeclaredTable, others: Iterable[LiveTable]) -> It
             yield Block(Code.FORMAT_DIFFERS, message, declared.source.line_of("format"))
         else:
             message = (
-                f"this would create an empty table, but the name may mean {name}, which has no file. To manage that "
-                f"table, write `table: {name}`. To give it this name, add `renamed_from: {name}`. {way_out}"
+                f"this would create an empty table, but the name may mean {name}, which no file declares. To manage "
+                f"that table, write `table: {name}`. To give it this name, add `renamed_from: {name}`. {way_out}"
             )
             yield Block(Code.TABLE_HAS_ANOTHER_NAME, message, declared.source.line_of("table"))
 
 
 def renamed_and_dropped_blocks(declared: DeclaredTable, later_name: TableName, trace: DropTrace) -> Iterator[Block]:
-    """For a table that is about to be created. `trace` is that of a name to which an apply renamed its predecessor."""
+    """Block the creation of a table whose predecessor was renamed and then dropped. `trace` is for `later_name`."""
     if trace.dropped and trace.dropped not in declared.start_empty:
         message = (
             f"the table of this name was renamed to {show_table(later_name)} and then dropped. Declaring it again "
@@ -70,7 +70,7 @@ def renamed_and_dropped_blocks(declared: DeclaredTable, later_name: TableName, t
 
 
 def folder_holds_a_table(folder: str, tables: Sequence[LiveTable]) -> Hazard:
-    """`tables` are those of this catalog that live in the new table's default folder."""
+    """Warn that a new table's default folder is in use. `tables` are this catalog's tables in that folder."""
     if tables:
         name = show_table(tables[0].name)
         whose = f"the table {name}. If you mean that table, add `renamed_from: {name}`"
@@ -89,11 +89,11 @@ def _start_empty(declared: DeclaredTable, identity: str) -> str:
 def dropped_column_blocks(
     column: Field, path: ColumnPath, parent_id: int, live: LiveTable, facts: Facts
 ) -> Iterator[Block]:
-    """For a column that is about to be added. Most engines ignore letter case, so this does too."""
+    """Block adding a column under a dropped column's name. Like most engines, this ignores letter case."""
     if not live.has_rows:
         return
     if NAME_MAPPING in live.definition.properties and (parent_id, column.name) in facts[PastNames()]:
-        return  # it is blocked as `name-in-mapping`, from which `start_empty` is no way out
+        return  # it is blocked as `name-in-mapping`, which `start_empty` cannot override
     wanted = (parent_id, column.name.casefold())
     former = {
         id_: name

@@ -1,4 +1,4 @@
-"""When the bytes of deleted rows and dropped columns are really gone."""
+"""Tells the user when the bytes of deleted rows and dropped columns will be removed from storage."""
 
 from datetime import timedelta
 
@@ -21,7 +21,7 @@ from reconciler.maintenance.timeline import (
 
 
 def describe_erasure(rule_context: RuleContext, rewritten: bool) -> str:
-    """`rewritten` says that the step itself takes the files out of the current snapshot."""
+    """Say when the bytes are deleted. `rewritten` means that the step itself replaces the files that hold them."""
     if rewritten:
         return _after_rewrite(rule_context)
     stay = f"the values stay in the data files until those are rewritten, as by `{compact_all_command(rule_context)}`"

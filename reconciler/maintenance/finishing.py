@@ -53,7 +53,7 @@ class Finishing(Task[FinishCompaction]):
         return FinishCompaction() if live.unfinished else None
 
     def review(self, step: FinishCompaction, rule_context: RuleContext) -> Findings:
-        """Find nothing. A format that can leave work open looks for it before any step, in `Format.guard`."""
+        """Return nothing, because a format that can leave work unfinished looks for it itself, in `Format.guard`."""
         return Findings()
 
     def permitted(self, policy: Policy, both: FileAndRecord) -> Policy:
@@ -67,5 +67,5 @@ class Finishing(Task[FinishCompaction]):
 
 
 def only_finishes(steps: Sequence[Step]) -> bool:
-    """A stopped compaction is finished whatever the table's file says, and even if it has none."""
+    """Whether the steps only finish stopped work, which is allowed whatever the table's file says, or without one."""
     return all(isinstance(step, FinishCompaction) for step in steps)

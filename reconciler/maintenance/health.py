@@ -1,4 +1,4 @@
-"""The figures by which to judge a table's files."""
+"""The statistics about a table's files that `reconcile status` shows."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -13,7 +13,7 @@ from reconciler.maintenance.timeline import Timeline
 from reconciler.stored.keys import stored_keys
 
 _BOUNDS = (1 / 1024, 1 / 128, 1 / 16, 1 / 4, SMALL, OVERSIZED)
-"""As shares of the target. Between the last two, compaction leaves a file alone."""
+"""The histogram's limits, as fractions of the target size. Compaction leaves files between the last two alone."""
 ON_TARGET = len(_BOUNDS) - 1
 
 
@@ -48,7 +48,7 @@ class Health:
     files: int
     bytes: int
     rows: int | None
-    """Before deletes are applied. None for a Hive table."""
+    """The number of rows before deletes are applied. None for a Hive table."""
     partitions: int
     target_size: int
     small_files: int

@@ -29,7 +29,7 @@ class Marker:
     engine: str
     job: str
     operator: str | None
-    """One of a Flink job's sinks. A marker that names none answers the search of every sink of its job."""
+    """Identifies one of a Flink job's sinks. A marker without an operator matches every sink of its job."""
     entries: tuple[tuple[str, str], ...]
     """What the job looks for in a snapshot's summary."""
     committed: int
@@ -48,11 +48,11 @@ class Marker:
         return not self.is_final and timedelta(milliseconds=1) * (now - self.committed) <= MARKER_LIFETIME
 
     def day(self, later: timedelta = timedelta()) -> str:
-        """The date of the job's commit, or that much after it."""
+        """Return the date of the job's commit, plus `later`."""
         return f"{EPOCH + timedelta(milliseconds=self.committed) + later:%Y-%m-%d}"
 
     def summary(self) -> dict[str, str]:
-        """The summary entries of a copy."""
+        """Return the summary entries for a snapshot that repeats this marker."""
         return dict(self.entries) | {COMMITTED_AT: str(self.committed)}
 
 
@@ -78,7 +78,7 @@ def read_markers(summary: Mapping[str, str], time: int, *, is_copy: bool = False
 
 
 def last_markers(line: Iterable[Sequence[Marker]]) -> Iterator[tuple[int, Marker]]:
-    """Each marker that some job would find, with its depth, given the markers of a branch's snapshots from the head."""
+    """Yield each job's newest marker with its depth. `line` holds the markers of a branch's snapshots, head first."""
     seen: set[tuple[str, str, str | None]] = set()
     for depth, markers in enumerate(line):
         for marker in markers:
@@ -89,8 +89,8 @@ def last_markers(line: Iterable[Sequence[Marker]]) -> Iterator[tuple[int, Marker
 
 
 def markers_to_copy(found: Sequence[tuple[int, Marker]], gap: int, now: int) -> list[Marker]:
-    """Of a branch's `last_markers`, those to repeat before the snapshot at depth `gap` expires, oldest first."""
+    """Return which of a branch's `last_markers` to repeat before the snapshot at depth `gap` expires, oldest first."""
     lost = {marker for depth, marker in found if depth >= gap and marker.is_needed(now)}
-    # A copy that answers for all of a job's sinks would hide their newer markers, so those are copied on top of it.
+    # A copied marker without an operator would hide the newer markers of the job's sinks, so copy those after it.
     hidden = {(marker.engine, marker.job) for marker in lost if marker.operator is None}
     return [marker for _, marker in reversed(found) if marker in lost or (marker.engine, marker.job) in hidden]

@@ -75,23 +75,23 @@ class RemoveOrphans(RetentionStep):
 
 _LOG_LENGTH_PROPERTY = "write.metadata.previous-versions-max"
 _COMMITS_PER_STEP = 20
-"""A generous guess. If it is too low, the next plan finds the metadata files that this one did not foresee."""
+"""A high estimate. If it is too low, the next plan finds the orphaned metadata files that this one missed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Orphans:
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """By location."""
+    """The size of each orphan file, by location."""
     spared: Mapping[str, int] = field(default_factory=dict)
     """How many old, unreferenced files stay for each reason, such as a stopped stream that may yet commit them."""
     unlisted: tuple[str, ...] = ()
-    """Files of the current snapshot that the listing should hold, and does not."""
+    """Files of the current snapshot that are missing from the storage listing."""
     misspelled: tuple[str, str] | None = None
-    """A file as it is listed, and what may be the same file as the metadata spells it."""
+    """The location of a listed file, and a different location in the metadata that may be the same file."""
     unreadable: str | None = None
     log_length: int = 0
     oldest_logged_is_old: bool = False
-    """The metadata file that will next leave the table's log will be an orphan at once."""
+    """The oldest file in the metadata log is old enough to be an orphan as soon as it leaves the log."""
     handle: Any = field(default=None, compare=False, repr=False)
 
 
@@ -129,7 +129,7 @@ class OrphanRemoval(Task[RemoveOrphans]):
         return [self.key] if is_shorter(policy.orphan_files, other.orphan_files) else []
 
     def sql(self, target: Target, step: RemoveOrphans) -> Statements:
-        """One call for each folder, because Spark would otherwise sweep the whole location."""
+        """Write one call for each folder, because Spark would otherwise clean the whole location."""
         older_than, location = timestamp_sql(step.cutoff), step.location.rstrip("/")
         arguments = ({"older_than": older_than, "location": literal(f"{location}/{each}")} for each in SWEPT_FOLDERS)
         return [call(target.catalog, "remove_orphan_files", target.plan.name, each) for each in arguments]
@@ -157,11 +157,13 @@ def _review(step: RemoveOrphans, rule_context: RuleContext) -> Findings:
 
 
 def ownership_verdict(step: RemoveOrphans, rule_context: RuleContext) -> Verdict:
+    """Ask the ownership guard which of the step's orphan files may be deleted."""
     found = rule_context.facts[OrphansBefore(step.cutoff, step.keep)]
     return may_delete_orphans(rule_context.live, found.sizes, rule_context.policy, rule_context.facts)
 
 
 def _log_will_overflow(found: Orphans, rule_context: RuleContext) -> bool:
+    """Whether the earlier steps' commits may push an old metadata file out of the log, and so make it an orphan."""
     if not (rule_context.pending and found.oldest_logged_is_old and rule_context.live.gc_enabled):
         return False
     commits = 1 + _COMMITS_PER_STEP * sum(isinstance(step, MaintenanceStep) for step in rule_context.pending)
@@ -176,14 +178,16 @@ def _blocks(found: Orphans, rule_context: RuleContext) -> list[Block]:
     if found.misspelled:
         listed, named = found.misspelled
         message = (
-            f"{listed} looks like an orphan, but may be the file that the metadata calls {named}. Spell the table's "
-            "location as its files do or, if the first is only a copy, delete it by hand."
+            f"{listed} looks like an orphan, but may be the file that the metadata calls {named}. No orphan is "
+            "deleted. Write the table's location as it appears in that second path or, if the first file is only a "
+            "copy, delete it by hand."
         )
         return [Block(Code.PATH_MISMATCH, message)]
     if found.unlisted:
         message = (
-            f"the current snapshot needs {some(list(found.unlisted), 2)}, which the listing does not hold, so the "
-            "listing cannot be trusted. Restore what is missing, or check the permission to list."
+            f"the current snapshot needs {some(list(found.unlisted), 2)}, which the storage listing does not show. "
+            "The listing cannot be trusted, so no orphan is deleted. Restore what is missing, or check the permission "
+            "to list."
         )
         return [Block(Code.LISTING_INCOMPLETE, message)]
     return [gc_disabled("retention.orphan_files")] if found.sizes and not live.gc_enabled else []

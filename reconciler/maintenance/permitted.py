@@ -23,7 +23,7 @@ from reconciler.maintenance.tasks import TASKS, task_of
 
 
 def permitted_policy(declaration: Declaration | None, live: LiveTable, facts: Facts) -> tuple[Policy, Findings]:
-    """The policy that maintenance follows, and notices that say where it is neither the file's nor the record's.
+    """Return the policy that maintenance follows, with notices if it differs from the file's or the record's.
 
     `declaration` is None for a table with no file.
     """
@@ -46,7 +46,7 @@ def permitted_policy(declaration: Declaration | None, live: LiveTable, facts: Fa
 
 
 def stopped(declaration: Declaration | None, why: str) -> list[Hazard]:
-    """The notice for a table whose file asks for maintenance that it does not get."""
+    """Return the hazard for a table that is not being maintained, if its file asks for maintenance."""
     if (
         not isinstance(declaration, DeclaredTable)
         or replace(declaration.policy, allow=(), owns_files=False) == Policy()
@@ -76,18 +76,18 @@ _UNSAFE_TO_DELETE = (Code.MAINTENANCE_FAILED, Code.METADATA_UNREADABLE, Code.FIL
 def on_hold(reason: str) -> Block:
     return Block(
         Code.FILES_ON_HOLD,
-        f"retention deletes nothing here, because in an earlier run {reason}. Once you have what you need, let "
-        f"retention go on with:\n  ALTER TABLE ... UNSET TBLPROPERTIES ('{HOLD}')",
+        f"retention deletes nothing here, because in an earlier run {reason}. Once you have recovered what you need, "
+        f"resume retention with:\n  ALTER TABLE ... UNSET TBLPROPERTIES ('{HOLD}')",
     )
 
 
 def casts_doubt(blocks: Sequence[Block]) -> bool:
-    """Whether a table may not be what its metadata says, so that its later steps must delete nothing."""
+    """Whether these blocks mean that the table's metadata cannot be trusted, so that no later step may delete."""
     return any(block.code in _UNSAFE_TO_DELETE for block in blocks)
 
 
 def _file_policy(declared: DeclaredTable, live: LiveTable) -> Policy:
-    """The file's policy, held back by those of its `properties` that keep files and are not applied yet."""
+    """Return the file's policy, limited by any of its `properties` that keep more files and are not applied yet."""
     if disables_gc(declared, live) and not live.traits.has_snapshots:
         return Policy()  # without snapshots, every task deletes files at once
     policy = declared.policy

@@ -1,4 +1,4 @@
-"""What all the tasks together say about a policy."""
+"""Describes and compares whole policies, by asking every task about its own settings."""
 
 from reconciler.core.policy import WAIVABLE, Policy
 from reconciler.maintenance.tasks import TASKS

@@ -26,7 +26,7 @@ class RetentionStep(MaintenanceStep):
     """In UTC. It stays as reviewed, however much later the plan is applied."""
     files: int = field(default=0, compare=False)
     size: int = field(default=0, compare=False)
-    """Of the files that go whole."""
+    """The total size of the files that are removed whole."""
 
     @property
     def destructive(self) -> bool:
@@ -46,11 +46,14 @@ def gc_disabled(key: str) -> Block:
 
 
 def unreadable_metadata(reason: str) -> Block:
-    return Block(Code.METADATA_UNREADABLE, f"there is no telling which files are still needed, so none goes: {reason}")
+    return Block(
+        Code.METADATA_UNREADABLE,
+        f"some metadata cannot be read, so it is unknown which files are still needed, and none is deleted: {reason}",
+    )
 
 
 def longer(first: timedelta | None, second: timedelta | None) -> timedelta | None:
-    """Return the longer of two retention periods. None stands for ever."""
+    """Return the longer of two retention periods. None means forever."""
     return None if first is None or second is None else max(first, second)
 
 

@@ -21,8 +21,8 @@ class Engines:
 @dataclass(frozen=True, slots=True)
 class RuleContext:
     live: LiveTable
-    """At plan time, the table as its pending definition steps will leave it; its `handle` is still the old one, so a
-    question names a column by id. At apply time, the table as it is."""
+    """During a plan, the table as it will be after its definition steps. Its `handle` is still the old one, so
+    questions name columns by id. During an apply, the table as it is."""
     policy: Policy
     facts: Facts
     now: datetime

@@ -29,7 +29,7 @@ class FileAndRecord:
     """None if no file declares the table. `file` is then empty."""
     facts: Facts
     findings: Findings
-    """Where a task says why it is held back, if the two policies do not show that."""
+    """A task adds a notice here if it is held back for a reason that the two policies do not show."""
 
 
 class Task(ABC, Generic[StepType]):
@@ -40,7 +40,8 @@ class Task(ABC, Generic[StepType]):
     key: ClassVar[str] = ""
     """The key that turns the task on in a table's file, such as `retention.snapshots`."""
     deletes: ClassVar[bool] = True
-    """Whether the step removes rows or files. If so, it does not run on a table that is on hold or in doubt."""
+    """Whether the step removes rows or files. If so, it is skipped on a table that is on hold or has unreadable
+    metadata."""
     defaults: ClassVar[Mapping[str, str]] = {}
     """The text for each setting that `describe` leaves out while it has its default. Any other is shown as `off`."""
 
@@ -54,7 +55,7 @@ class Task(ABC, Generic[StepType]):
 
     @abstractmethod
     def permitted(self, policy: Policy, both: FileAndRecord) -> Policy:
-        """Return `policy` with this task's settings added, each at the more careful of its two values."""
+        """Return `policy` with this task's settings added, each at whichever of its two values deletes less."""
 
     @abstractmethod
     def permits(self, policy: Policy, step: StepType, live: LiveTable) -> bool:
@@ -68,7 +69,7 @@ class Task(ABC, Generic[StepType]):
         """
 
     def limited_by_properties(self, policy: Policy, declared: DeclaredTable, live: LiveTable) -> Policy:
-        """Return a file's policy, made more careful where the file's `properties` keep more than the table's do."""
+        """Return a file's policy, changed to delete less if the file's `properties` keep more than the table's do."""
         return policy
 
     def deletes_more(self, policy: Policy, other: Policy) -> Iterable[str]:

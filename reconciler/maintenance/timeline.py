@@ -13,7 +13,7 @@ from reconciler.maintenance.markers import Marker, last_markers
 MAIN = "main"
 MAX_REF_AGE_PROPERTY = "history.expire.max-ref-age-ms"
 FOREVER_MS = 1000 * 365 * 86_400_000
-"""Engines spell it as the largest long, which no date can hold."""
+"""Stands for forever, in milliseconds. Engines use the largest long for that, which would overflow a date."""
 PUBLISH_TIMEOUT = timedelta(days=14)
 """How long an audit branch or a staged snapshot may wait to be published before it counts as abandoned."""
 
@@ -44,11 +44,11 @@ class Unpublished:
     name: str
     since: int
     snapshots: tuple[int, ...]
-    """Those that publishing it needs, starting with its own newest."""
+    """The snapshots that are needed to publish it, starting with its own newest."""
     needs_main_unchanged: bool
     """Whether a rewrite of main's files can make publishing fail."""
     holds_main: bool
-    """Whether, besides, main is still where the work began."""
+    """Whether main must stay unchanged, and is still at the snapshot where the work began."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ class Timeline:
         return [ref.name for ref in self.branches if main and ref.head == main.head]
 
     def last_markers(self, head: int) -> list[tuple[int, Marker]]:
-        """What each stream finds when it searches from `head`, and at which depth."""
+        """Return the marker that each stream finds when it searches from `head`, with its depth."""
         return list(last_markers(self.snapshots[id_].markers for id_ in self.ancestors(head)))
 
     def streams(self, now: int) -> list[Marker]:
@@ -118,14 +118,14 @@ class Timeline:
         return [each for each in self.unpublished() if each.since >= now - millis(PUBLISH_TIMEOUT)]
 
     def ancestors(self, id_: int | None) -> Iterator[int]:
-        for _ in self.snapshots:  # which also ends a cycle
+        for _ in self.snapshots:  # bounded, in case the parents form a cycle
             if id_ is None or id_ not in self.snapshots:
                 return
             yield id_
             id_ = self.snapshots[id_].parent
 
     def after_commits(self, commits: int, time: int) -> "Timeline":
-        """With that many more snapshots on the main branch, under ids that no writer uses."""
+        """Return the timeline with that many more snapshots on main, under ids that no writer uses."""
         main = self.main
         if main is None or not commits:
             return self
@@ -140,7 +140,7 @@ class Timeline:
 
 @dataclass(frozen=True)
 class SnapshotTimeline(Question[Timeline]):
-    """It needs nothing beyond the metadata file."""
+    """The table's snapshots and refs. The answer reads only the metadata file."""
 
 
 def millis(time: datetime | timedelta) -> int:

@@ -1,4 +1,4 @@
-"""Keeps maintenance from stranding write-audit-publish work.
+"""Keeps maintenance from making write-audit-publish work impossible to publish.
 
 A branch can be fast-forwarded, and a staged overwrite cherry-picked, only while main has not moved since it began.
 """
@@ -16,10 +16,10 @@ from reconciler.maintenance.timeline import MAIN, PUBLISH_TIMEOUT, SnapshotTimel
 def protect_unpublished(
     findings: Findings, rule_context: RuleContext, *, is_routine: bool = False, keeps_rows: bool = False
 ) -> Findings:
-    """Put off the step in `findings`, which commits to main, while work awaits publishing, or say what it strands.
+    """Postpone the step in `findings` while work is waiting to be published, or warn about the work it affects.
 
-    A routine step is put off with a hazard, and any other with a block. A step that keeps every row can take the
-    branches that are level with main along.
+    The step commits to main. A routine step is postponed with a hazard, and any other with a block. A step that keeps
+    every row can also move the branches that have the same head as main.
     """
     if not findings.steps or rule_context.live.snapshot_id is None:
         return findings

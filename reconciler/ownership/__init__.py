@@ -1,1 +1,1 @@
-"""Whose files are these? Every step that deletes files or creates a table asks `guard` first."""
+"""Finds out whether another table or catalog uses a table's files. Every deletion and creation asks `guard` first."""

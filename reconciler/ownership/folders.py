@@ -8,7 +8,7 @@ from reconciler.core.units import some
 
 
 def outside_partitions_blocks(what: str, folders: Sequence[str], allow: tuple[str, ...]) -> list[Block]:
-    """`folders` are those of the partitions to be deleted that lie outside the table's."""
+    """Block deleting the partitions in `folders`, which lie outside the table's folder, unless that is waived."""
     if not folders or Code.OUTSIDE_PARTITIONS in allow:
         return []
     message = (

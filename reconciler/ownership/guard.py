@@ -1,4 +1,4 @@
-"""The one guard that every deletion and creation asks: does another table, clone or catalog reach these files?
+"""The one guard that every deletion and creation asks: does another table, clone or catalog use these files?
 
 There are three sources of evidence. The catalogs of the project's environments say where each table lives and which
 files it reads. Metadata files in the table's own folders show the commits of catalogs that we cannot ask. The table's
@@ -52,14 +52,14 @@ class Verdict:
     uses: tuple[FileUse, ...] = ()
 
     def user_of(self, location: str) -> str | None:
-        """Another table that reads the file, which must therefore stay."""
+        """Return the name of another table that reads the file, which must then be kept, or None."""
         return next(filter(None, (use.user_of(location) for use in self.uses)), None)
 
 
 def may_empty_folders(
     live: LiveTable | None, folders: tuple[str, ...], permissions: Permissions, facts: Facts
 ) -> Findings:
-    """For a drop with data, and for replacing or expiring a Hive table's files. Any other user blocks it.
+    """Check a drop with data, or the replacing or expiring of a Hive table's files. Any other user of them blocks it.
 
     `live` is None when the table's entry is gone already, and an interrupted drop is being finished.
     """
@@ -71,7 +71,7 @@ def may_empty_folders(
 
 
 def may_delete_orphans(live: LiveTable, files: Iterable[str], permissions: Permissions, facts: Facts) -> Verdict:
-    """For files that a listing found and that the table does not reach. They could be any neighbour's."""
+    """Check the deletion of listed files that the table does not reference. They could belong to any other table."""
     folders = (live.definition.location or "",)
     if block := _neighbour_block(folders, facts):
         return Verdict(Findings().add(block))
@@ -83,7 +83,7 @@ def may_delete_orphans(live: LiveTable, files: Iterable[str], permissions: Permi
 
 
 def may_delete_expired(live: LiveTable, files: Iterable[str], permissions: Permissions, facts: Facts) -> Verdict:
-    """For files that the table's own expired snapshots reached. Those that others read stay, and the rest go."""
+    """Check the deletion of the files of expired snapshots. Files that other tables read are kept."""
     if block := _owner_block(live, permissions, facts):
         return Verdict(Findings().add(block))
     location, properties = live.definition.location or "", live.definition.properties
@@ -98,7 +98,7 @@ def may_delete_expired(live: LiveTable, files: Iterable[str], permissions: Permi
 
 
 def may_commit(live: LiveTable, permissions: Permissions, facts: Facts) -> list[Block]:
-    """A commit is a deletion too, on a table that has its oldest metadata file deleted after each one."""
+    """Check a commit to a table that is set to delete its oldest metadata file after each commit."""
     properties = live.definition.properties
     if live.metadata_location is None or properties.get(_DELETE_AFTER_COMMIT, "").lower() != "true":
         return []
@@ -112,7 +112,7 @@ def may_commit(live: LiveTable, permissions: Permissions, facts: Facts) -> list[
 
 
 def may_create(declared: DeclaredTable, facts: Facts) -> list[Block]:
-    """A new table must not lie in or around another, whose clean-up or overwrite would delete its files."""
+    """Block a new table inside or around another, since cleaning or overwriting one deletes the other's files."""
     definition, others = declared.definition, []
     if location := definition.location:
         # An external Hive table may be a second name for the files of another Hive table.
@@ -150,7 +150,10 @@ def _neighbour_block(folders: tuple[str, ...], facts: Facts) -> Block | None:
 def _owner_block(
     live: LiveTable | None, permissions: Permissions, facts: Facts, consequence: str = "none is deleted"
 ) -> Block | None:
-    """A table that was registered from another catalog's metadata file leaves no trace until someone commits to it."""
+    """Block a table that may have been registered from another catalog.
+
+    Its files show no sign of that until a commit.
+    """
     if live is None or live.metadata_location is None or permissions.owns_files:
         return None
     origin, location = facts[TableOrigin()], live.definition.location or ""

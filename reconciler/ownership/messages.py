@@ -74,9 +74,9 @@ def not_owned(location: str, origin: Origin, consequence: str) -> Block:
         why = f"The table was first managed in another catalog, as environment {origin.other_catalog}"
     return Block(
         Code.FILES_NOT_OWNED,
-        f"the table's files may be another catalog's, so {consequence}. {why}. If this is a copy that was "
-        "registered here, leave deleting to the original. If the folder is this table's alone, list this environment "
-        f"in the table's file, and run a full apply:\n  owns_files: [{origin.environment}]",
+        f"the table's files may be another catalog's, so {consequence}. {why}. If this is a copy that was registered "
+        "here, let the original table delete the files. If the folder is this table's alone, list this environment in "
+        f"the table's file, and run a full apply:\n  owns_files: [{origin.environment}]",
     )
 
 
@@ -91,7 +91,7 @@ def files_borrowed(tables: Sequence[Neighbour]) -> Block:
 
 
 def files_shared(users: Sequence[str]) -> Hazard:
-    """`users` has an entry for each file."""
+    """Warn that files are kept for other tables. `users` names the table that reads each file."""
     afterwards = "retention.orphan_files can free them once you have removed that table or metadata file"
     return Hazard(
         Code.FILES_SHARED,
@@ -103,20 +103,20 @@ def files_shared(users: Sequence[str]) -> Hazard:
 def unverified_neighbours(unreadable: Sequence[Unreadable], step: str, allow: tuple[str, ...]) -> Block:
     return Block(
         Code.UNVERIFIED_NEIGHBOURS,
-        f"{_with_reasons(unreadable)}, and may use files in this table's folders, so {step} is put off. Fix that. "
-        f"If you are sure that it uses no file here, add:{waiver(Code.UNVERIFIED_NEIGHBOURS, allow)}",
+        f"{_with_reasons(unreadable)}, and may use files in this table's folders, so {step} is put off. Make it "
+        f"readable again. If you are sure that it uses no file here, add:{waiver(Code.UNVERIFIED_NEIGHBOURS, allow)}",
     )
 
 
 def unchecked_neighbours(unreadable: Sequence[Unreadable]) -> Hazard:
     return Hazard(
         Code.UNCHECKED_NEIGHBOURS,
-        f"{_with_reasons(unreadable)}. If it reads files of this table, they will be deleted all the same",
+        f"{_with_reasons(unreadable)}. If it reads files of this table, they will still be deleted",
     )
 
 
 def newly_unchecked(planned: Sequence[Hazard], now: Sequence[Hazard]) -> list[str]:
-    """Names the tables that can no longer be read, if the plan promised to leave files for another table."""
+    """Name the tables that became unreadable after the plan, if it promised to keep files for another table."""
     if not any(each.code == Code.FILES_SHARED for each in planned):
         return []
     before, after = (

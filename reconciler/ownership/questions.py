@@ -28,7 +28,10 @@ class Neighbour:
 
     @property
     def homes(self) -> tuple[str, ...]:
-        """The folders that are its alone, which leaves out an Iceberg table's write paths."""
+        """The folders that no other table may use.
+
+        An Iceberg table's write paths can be shared, so they are left out.
+        """
         return self.folders if self.metadata_location is None else self.folders[:1]
 
     @property
@@ -43,7 +46,7 @@ class Unreadable:
     label: str
     reason: str
     may_share: bool = False
-    """What is known of it suggests that it reads other tables' files, or it can be read by waiting."""
+    """What we know of it suggests that it reads other tables' files, or the failure to read it is temporary."""
     may_be_anywhere: bool = False
     """It belongs to this environment, and even its folders are unknown."""
 
@@ -58,7 +61,7 @@ class Neighbourhood:
 
 @dataclass(frozen=True)
 class Neighbours(NeighbourQuestion[Neighbourhood]):
-    """Who else lives in these folders. The answer loads every table once a run, and reads no manifest."""
+    """The other tables in these folders. The answer loads every table once per run, and reads no manifest."""
 
     folders: tuple[str, ...]
 
@@ -118,23 +121,23 @@ class ForeignFile:
 
     location: str
     other_table: bool = True
-    """It has another uuid or another format. Otherwise it carries on this table's history."""
+    """It has another uuid or another format. If False, it continues this table's own history."""
     uuid: str | None = None
-    """That of another Iceberg table."""
+    """The uuid of the other table, if that is an Iceberg table."""
     like_a_failed_alter: bool = False
     """It is a single commit of another engine that added no snapshot, as a failed ALTER TABLE leaves behind."""
 
 
 @dataclass(frozen=True)
 class ForeignMetadata(Question[tuple[ForeignFile, ...]]):
-    """The traces that a catalog which we cannot ask has left in these folders."""
+    """The metadata files in these folders that were written through a catalog that we cannot query."""
 
     folders: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class ForeignFilesInUse(Question[FileUse]):
-    """Which files these metadata files reach."""
+    """Which files these metadata files reference."""
 
     locations: tuple[str, ...]
 

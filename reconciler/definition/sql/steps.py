@@ -25,7 +25,10 @@ _DISTRIBUTION = "write.distribution-mode"
 
 
 def implied_steps(target: Target, steps: Sequence[Step]) -> list[Step]:
-    """Spark cannot rename a struct that holds part of the identifier, which therefore goes and comes back."""
+    """Return the extra step needed to rename a struct that holds an identifier field.
+
+    Spark refuses that rename, so the identifier is dropped first and set again afterwards.
+    """
     old_names = {step.path: step.old_name for step in steps if isinstance(step, columns.RenameColumn)}
     new = target.declared.identifier
     old = tuple(tuple(old_names.get(path[:depth], name) for depth, name in enumerate(path, 1)) for path in new)
@@ -35,7 +38,7 @@ def implied_steps(target: Target, steps: Sequence[Step]) -> list[Step]:
 
 
 def preparation_sql(target: Target, step: Step) -> Statements:
-    """A column cannot be dropped or relaxed while the identifier or the sort order names it."""
+    """Clear the old identifier or sort order first, since its columns cannot be dropped or made optional."""
     if isinstance(step, layout.SetIdentifier) and step.old:
         return [target.alter(f"DROP IDENTIFIER FIELDS {', '.join(map(qualified, step.old))}")]
     if isinstance(step, layout.SetSortOrder) and step.old:
@@ -48,6 +51,7 @@ def preparation_sql(target: Target, step: Step) -> Statements:
 
 
 def record_sql(target: Target) -> Statements:
+    """Write the statements that store the table's new record, if it changes."""
     new, old = (record_properties(each) if each else {} for each in (target.plan.record, target.plan.old_record))
     if not new or target.plan.record == target.plan.old_record:
         return []
@@ -85,7 +89,7 @@ def _column_actions(target: Target, step: columns.ColumnStep) -> list[str]:
             name = step.path[-1]
             if name.lower() != step.old_name.lower():
                 return [f"RENAME COLUMN {qualified(step.old_path)} TO {identifier(name)}"]
-            between = f"{name}__renaming"  # to Spark, the new name is taken
+            between = f"{name}__renaming"  # Spark ignores case, so it sees the new name as taken
             return [
                 f"RENAME COLUMN {qualified(step.old_path)} TO {identifier(between)}",
                 f"RENAME COLUMN {qualified((*step.path[:-1], between))} TO {identifier(name)}",
@@ -109,7 +113,7 @@ def _old_field(field: PartitionField) -> str:
     if field.source and field.transform != VOID:
         return transform_sql(field.transform, field.source)
     if (field.name,) == field.source:
-        raise Inexpressible("Spark takes the name of this void field for its column")
+        raise Inexpressible("Spark would mistake this void partition field for the column of the same name")
     return identifier(field.name or "")
 
 
@@ -122,7 +126,9 @@ def _table_actions(step: Step) -> list[str]:
         case layout.ReplacePartitionField() | layout.RenamePartitionField():
             return [f"REPLACE PARTITION FIELD {_old_field(step.old)} WITH {partition_field_sql(step.new)}"]
         case layout.RemovePartitionSpec():
-            raise Inexpressible("no statement removes a spec, and the table is unreadable if its column goes first")
+            raise Inexpressible(
+                "no statement removes a spec, and dropping its column without that makes the table unreadable"
+            )
         case layout.SetSortOrder():
             return [order_sql(step.new)] if step.new else []
         case layout.SetIdentifier():
@@ -136,16 +142,16 @@ def _table_actions(step: Step) -> list[str]:
         case table.UnsetProperty():
             return [_unset(step.key)]
         case table.Adopt() | table.SetPolicy() | table.UpdateRecord():
-            return []  # `record_sql` has them
+            return []  # `record_sql` writes these
     raise Inexpressible("there is no such statement")
 
 
 def drop_sql(target: Target, step: DropTable, drop: Callable[[Target, DropTable], Statements]) -> Statements:
-    """Write a drop with the format's own `drop`, and leave the trace that an apply would leave."""
+    """Write a drop with the format's own `drop`, and record it in the namespace as an apply would."""
     if step.resumed:
-        raise Inexpressible("the table has left the catalog already")
+        raise Inexpressible("the table has already been removed from the catalog")
     statements = drop(target, step)
-    if not step.by_server:  # so that the drop entry cannot act on a later table of this name
+    if not step.by_server:  # so that the file's `drop` cannot drop a later table of this name
         trace = f"{literal(dropped_key(target.plan.name[-1]))} = {literal(step.identity)}"
         statements.append(f"ALTER NAMESPACE {target.qualify(target.plan.name[:-1])} SET PROPERTIES ({trace})")
     return statements

@@ -1,4 +1,4 @@
-"""Our model in Spark SQL's words."""
+"""Writes types, columns, transforms and properties in Spark SQL."""
 
 from collections.abc import Iterable, Mapping
 
@@ -42,7 +42,7 @@ def transform_sql(transform: Transform, source: ColumnPath) -> str:
 
 
 def order_sql(fields: Iterable[SortField]) -> str:
-    """LOCALLY, since a plain ORDERED BY also sets write.distribution-mode."""
+    """Write the sort order with LOCALLY, because a plain ORDERED BY also sets write.distribution-mode."""
     terms = (
         f"{transform_sql(each.transform, each.source)} {'DESC' if each.descending else 'ASC'} "
         f"NULLS {'FIRST' if each.nulls_first else 'LAST'}"

@@ -124,7 +124,7 @@ class UnsetProperty(DefinitionStep):
 @stored_keys("deletes_more")
 @dataclass(frozen=True, kw_only=True)
 class PolicyStep(DefinitionStep):
-    """Its review is the only one that the deletions of later, scheduled runs get."""
+    """A step that changes the policy. Scheduled runs then delete without review, so this step has to show that."""
 
     deletes_more: tuple[str, ...] = field(default=(), compare=False)
     """The keys under which maintenance will delete what it has kept so far."""
@@ -142,14 +142,14 @@ class PolicyStep(DefinitionStep):
 @stored_keys("properties columns policy")
 @dataclass(frozen=True, kw_only=True)
 class Adopt(PolicyStep):
-    """Records what we manage: the table on its first apply, or later what is already as the file declares it."""
+    """Starts to manage a table or, later, a property or column that already matches the file."""
 
     kind = "adopt"
     topic = "adopt"
     sign = "+"
     properties: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
-    """Those that have come back after a drop, and are declared now."""
+    """Columns that were added again after a drop, and that the file now declares."""
     policy: Policy | None = None
     """None if the table itself is adopted already."""
 
@@ -186,7 +186,7 @@ class SetPolicy(PolicyStep):
 @stored_keys("changes")
 @dataclass(frozen=True, kw_only=True)
 class UpdateRecord(DefinitionStep):
-    """Bookkeeping that no other step carries: a drop entry or an unset property came or went."""
+    """A change to the record that no other step shows, such as a new or removed entry of `dropped_columns`."""
 
     kind = "update_record"
     topic = "record"
@@ -209,17 +209,17 @@ class DropTable(Step):
     files: int = field(default=0, compare=False)
     size: int = field(default=0, compare=False)
     borrowed: int = field(default=0, compare=False)
-    """Files that the table reaches outside its folders. They stay."""
+    """The number of files that the table references outside its folders. They are not deleted."""
     resumed: bool = field(default=False, compare=False)
     """An earlier apply dropped the entry and was stopped before it had finished."""
     by_server: bool = field(default=False, compare=False)
     """The catalog is asked to purge the files."""
     metadata_location: str | None = field(default=None, compare=False)
     finishes_compaction: bool = field(default=False, compare=False)
-    """Hive: without that, the files that are kept could hold some rows twice."""
+    """For Hive: a stopped compaction is finished first, or the kept files could hold some rows twice."""
 
     def is_within(self, reviewed: "DropTable") -> bool:
-        """Whether this drop takes nothing that the reviewed one did not."""
+        """Whether this drop deletes nothing beyond what the reviewed one would."""
         if self.identity != reviewed.identity or self.with_data > reviewed.with_data:
             return False
         return not self.with_data or all(any(contains(r, each) for r in reviewed.folders) for each in self.folders)

@@ -10,11 +10,15 @@ PartitionKey = tuple[int, Partition]
 
 
 def place(file: DataFile) -> PartitionKey:
+    """Return the spec and partition that a file belongs to."""
     return file.spec_id, file.partition
 
 
 def _first_unaffected_sequence(delete: DataFile) -> int:
-    """A position delete also applies to the files of its own commit; an equality delete does not."""
+    """Return the lowest sequence number of data files that the delete file does not apply to.
+
+    A position delete also applies to the files of its own commit, but an equality delete does not.
+    """
     return delete.sequence + (delete.content == Content.POSITION_DELETES)
 
 
@@ -33,6 +37,7 @@ class DeleteIndex:
                 self._by_path[path].append(delete)
 
     def for_file(self, file: DataFile) -> tuple[DataFile, ...]:
+        """Return all the delete files that apply to a data file."""
         found = self.naming(file)
         if self._by_partition:
             for scope in (place(file), None):
@@ -45,6 +50,7 @@ class DeleteIndex:
         return sum(each.named_files[file.path] if each.named_files else each.rows for each in self.naming(file))
 
     def naming(self, file: DataFile) -> list[DataFile]:
+        """Return the position delete files that are known to name this data file."""
         return [
             delete
             for delete in self._by_path.get(file.path, ())
@@ -54,7 +60,7 @@ class DeleteIndex:
 
 
 def dangling(inventory: Inventory) -> tuple[DataFile, ...]:
-    """The delete files that apply to no live data file."""
+    """Return the delete files that apply to no live data file."""
     if not inventory.deletes:
         return ()
     paths = {path for delete in inventory.deletes for path in _named(delete) or ()}

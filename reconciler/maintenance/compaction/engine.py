@@ -12,7 +12,7 @@ from reconciler.maintenance.rule_context import RuleContext
 
 
 def choose_engine(step: Compact, rule_context: RuleContext, work: Selection) -> Compact | Block:
-    """`work` is what an engine that reads everything would do."""
+    """Return the step with its engine and the reason for it. `work` is the selection with files of every format."""
     engines = rule_context.engines
     lineage = rule_context.live.has_row_lineage
     if engines.choice == "spark" and not engines.spark_configured:
@@ -45,11 +45,12 @@ def choose_engine(step: Compact, rule_context: RuleContext, work: Selection) -> 
 
 
 def unreadable_kinds(work: Selection) -> str:
+    """List the kinds of selected file that the local engine cannot read, such as `ORC data`."""
     return some(sorted({kind for f in work.files if (kind := unreadable(f, work.deletes.get(f.path, ())))}))
 
 
 def why_not_spark(step: Compact, rule_context: RuleContext, work: Selection) -> str | None:
-    """Why Spark cannot do this step, and what would let it."""
+    """Return why Spark cannot run this step and how to change that, or None if it can."""
     if not rule_context.engines.spark_configured:
         return "Spark is not configured (add `spark:` to this environment in reconcile.yaml)"
     if rule_context.engines.choice == "local":
@@ -59,7 +60,7 @@ def why_not_spark(step: Compact, rule_context: RuleContext, work: Selection) -> 
     if work.repeated:
         return "Spark cannot leave out a file that the table lists more than once (remove the duplicate entry)"
     if not work.scope.exact:
-        return "no Spark predicate picks just these partitions (leave out --partition)"
+        return "no Spark predicate selects exactly these partitions (leave out --partition)"
     spec_id = rule_context.live.spec_id
     if not step.files.rewrite_old_partitions and any(
         file.spec_id != spec_id

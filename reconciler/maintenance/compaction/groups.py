@@ -1,4 +1,4 @@
-"""Files that are rewritten together, and how a large set is cut into pieces that commit on their own."""
+"""Groups of files that are rewritten together. A large group is split into pieces that each commit separately."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence, Set
@@ -12,15 +12,15 @@ from reconciler.maintenance.compaction.deletes import PartitionKey, place
 from reconciler.maintenance.compaction.sizing import expected_files, worth_merging
 
 LARGEST_GROUP = 10
-"""In target sizes. It bounds the work that a kill or a conflict loses, and the disk that a sort needs."""
+"""As a multiple of the target size. It limits the work lost to a kill or conflict, and the disk space for a sort."""
 _SMALLEST_SHARE = 2.5
-"""In target sizes. A smaller piece is likely to end in a small file, which must be merged again."""
+"""As a multiple of the target size. A smaller piece would probably leave a small file that must be merged again."""
 
 
 @dataclass(frozen=True)
 class Group:
     files: tuple[DataFile, ...]
-    """Of one partition, unless they move."""
+    """They are all in one partition, unless `moves` is set."""
     moves: bool = False
     """The rows go into the current spec's partitions."""
     into: int | None = None
@@ -28,9 +28,9 @@ class Group:
     deletes: int = 0
     """How many delete files apply to its partition's files."""
     needed: frozenset[str] = frozenset()
-    """The files that are worth a rewrite even if no fewer come out."""
+    """The paths of the files that must be rewritten even if that does not reduce the number of files."""
     repeatable: bool = False
-    """The same command would choose the new files again, so only their age tells what is still to do."""
+    """The same command would select the new files again, as `--all` does, so the oldest files are rewritten first."""
 
     @cached_property
     def size(self) -> int:
@@ -40,22 +40,22 @@ class Group:
         return expected_files(self.size, target) if self.into is None else self.into
 
     def gain(self, target: int) -> float:
-        """The files that readers no longer open, per byte rewritten."""
+        """Return how many fewer files readers will open, per byte rewritten."""
         fewer = max(len(self.files) - self.files_out(target), 0)
         return (fewer + self.deletes + bool(self.needed)) / max(self.size, 1)
 
     def rank(self, target: int) -> tuple[int, float]:
-        """The lowest goes first."""
+        """Return a sort key that puts the most useful group first."""
         return min(file.sequence for file in self.files) if self.repeatable else 0, -self.gain(target)
 
     def part(self, paths: Set[str], target: int) -> "Group | None":
-        """Only these files, if rewriting them is any use."""
+        """Return the group reduced to these paths, or None if rewriting only those is not worthwhile."""
         files = tuple(file for file in self.files if file.path in paths)
         useful = not self.needed.isdisjoint(paths) or worth_merging([file.size for file in files], target, 2)
         return replace(self, files=files) if useful and self.into is None else None
 
     def within(self, size: int, target: int) -> "Group | None":
-        """As much of the group as `size` bytes allow, if that is any use."""
+        """Return the part of the group that fits in `size` bytes, or None if no such part is worth rewriting."""
         if self.size <= size:
             return self
         ordered = self.files if self.repeatable else sorted(self.files, key=lambda file: file.size)
@@ -68,7 +68,7 @@ def _fitting(files: Sequence[DataFile], size: int) -> set[str]:
 
 
 def by_partition(files: Iterable[DataFile]) -> list[tuple[DataFile, ...]]:
-    """Each partition's files in the order of their arrival, which keeps rows of one time together."""
+    """Group files by partition, in commit order, so that rows written at the same time stay together."""
     found: dict[PartitionKey, list[DataFile]] = {}
     for file in sorted(files, key=lambda file: file.sequence):
         found.setdefault(place(file), []).append(file)
@@ -76,7 +76,7 @@ def by_partition(files: Iterable[DataFile]) -> list[tuple[DataFile, ...]]:
 
 
 def divide(groups: Sequence[Group], target: int, lanes: int) -> list[Group]:
-    """Cut groups so that none is too large and `lanes` workers finish together. The most useful come first."""
+    """Split groups so that none is too large and `lanes` workers finish together. The most useful come first."""
     total = sum(group.size for group in groups)
     pieces = []
     for group in groups:

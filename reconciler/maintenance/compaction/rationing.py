@@ -1,4 +1,4 @@
-"""Turns a limit in bytes into one in files, which is all that Spark can be told."""
+"""Converts a limit in bytes into a number of files, which is the only limit that Spark's rewrite accepts."""
 
 from bisect import bisect_right
 from itertools import accumulate
@@ -10,7 +10,7 @@ from reconciler.maintenance.compaction.step import Compact
 
 
 def spark_may_rewrite(step: Compact, work: Selection) -> list[DataFile]:
-    """Every file that Spark may pick. It groups files in its own way, so these can be more than `work.files`."""
+    """Return every file that Spark may pick. Spark forms its own groups, so these can be more than `work.files`."""
     return [
         file
         for file in work.scope.files
@@ -19,7 +19,7 @@ def spark_may_rewrite(step: Compact, work: Selection) -> list[DataFile]:
 
 
 def files_within(limit: int, step: Compact, work: Selection) -> tuple[int | None, int]:
-    """How many files fit, or None if all do, and their size. Spark may pick the largest, so those are counted."""
+    """Return how many files fit in `limit` (None if all do) and their size, assuming that Spark picks the largest."""
     candidates = [file.size for file in spark_may_rewrite(step, work)]
     totals = list(accumulate(sorted(candidates, reverse=True), initial=0))
     fitting = bisect_right(totals, limit) - 1

@@ -1,4 +1,4 @@
-"""When a table gets a compaction step, and what the step will cost."""
+"""Decides whether a table needs compaction, and estimates the cost and the result."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -77,7 +77,7 @@ def _estimated(step: Compact, live: LiveTable, work: Selection) -> Compact:
     staying = [group for group in work.groups if not group.moves]
     return replace(
         step,
-        # Spark moves every file only if it is told to rewrite all, so its scope is then kept narrow.
+        # Spark moves files only with `rewrite-all`, so a predicate limits it to the partitions that have work.
         predicate=work.scope.predicate or (covering_predicate(live, files) if moved else None),
         files_in=len(files),
         files_out=sum(group.files_out(step.target_size) for group in staying)
@@ -90,7 +90,10 @@ def _estimated(step: Compact, live: LiveTable, work: Selection) -> Compact:
 
 
 def _files_after_move(live: LiveTable, partitions: Iterable[tuple[DataFile, ...]], target: int) -> int:
-    """Only the rows can tell how many values a new column has, so such a field counts as one."""
+    """Estimate how many files result from moving old partitions into the current spec.
+
+    The number of values in a new partition column is unknown until the rows are read, so it is taken to be one.
+    """
     specs = {spec.id: spec.fields for spec in live.specs}
     merged: dict[tuple[tuple[object, int], ...], list[DataFile]] = defaultdict(list)
     for files in partitions:
@@ -108,7 +111,7 @@ def _files_after_move(live: LiveTable, partitions: Iterable[tuple[DataFile, ...]
 def _new_partition_values(
     live: LiveTable, new: PartitionField, old: list[tuple[PartitionField, Value]]
 ) -> tuple[object, int]:
-    """What tells one old partition's new values from another's, and how many they are."""
+    """Return a key shared by the old partitions that merge under `new`, and how many values this one splits into."""
     source = source_type(live, new)
     unit = value_type(new.transform.name, source)
     for field, value in old:

@@ -22,7 +22,7 @@ from reconciler.maintenance.compaction.values import (
 )
 
 _MAX_TERMS = 200
-"""Spark's parser recurses on each OR."""
+"""The most terms in one OR, because Spark's parser recurses on each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ def unknown_value(problem: str, values: list[str]) -> Block:
 
 
 def covering_predicate(live: LiveTable, files: Iterable[DataFile]) -> str | None:
-    """A predicate that takes in these files' partitions, and perhaps more."""
+    """Return a predicate that matches these files' partitions, and possibly others too."""
     specs = {spec.id: [(field, source_type(live, field)) for field in spec.fields] for spec in live.specs}
     return _any_of(
         [
@@ -118,7 +118,7 @@ def _all_of(terms: list[str | None]) -> str | None:
 
 
 def _condition(field: PartitionField, source: Primitive, value: Value) -> str | None:
-    """None where no condition on the source column picks just this partition."""
+    """Return a condition on the source column that matches exactly this partition, or None if there is none."""
     column, transform = sql.qualified(field.source), field.transform
     if not column or transform == VOID:
         return None

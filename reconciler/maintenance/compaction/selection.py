@@ -1,4 +1,4 @@
-"""Picks the files to rewrite. Plan and apply both ask here."""
+"""Selects the files to rewrite. Both plan and apply use it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
@@ -28,7 +28,7 @@ class Selection:
     deletes: dict[str, tuple[DataFile, ...]] = field(default_factory=dict)
     """The delete files of each data file in scope that has any."""
     burdened: Set[str] = frozenset()
-    """The data files that are rewritten for their deletes alone."""
+    """The data files that are rewritten because of their deletes, whatever their size."""
     dangling: int = 0
     """How many delete files apply to nothing."""
     block: Block | None = None
@@ -53,14 +53,14 @@ class Selection:
 
 
 def unreadable(file: DataFile, deletes: Sequence[DataFile]) -> str | None:
-    """Why the local engine cannot rewrite a file."""
+    """Return what the local engine cannot read in this file or its deletes, or None if it can rewrite the file."""
     if file.format != "PARQUET":
         return f"{file.format} data"
     return next((f"{delete.format} deletes" for delete in deletes if delete.format != "PARQUET"), None)
 
 
 def listed_twice(files: Sequence[DataFile]) -> set[str]:
-    """The paths that occur more than once, as when a writer repeats a commit that had landed."""
+    """Return the paths that occur more than once, as they do when a writer retries a commit that had succeeded."""
     if len({file.path for file in files}) == len(files):
         return set()
     return {path for path, times in Counter(file.path for file in files).items() if times > 1}
@@ -75,7 +75,7 @@ def select(
     live_rows: Mapping[str, int] | None = None,
     any_format: bool = False,
 ) -> Selection:
-    """The work for `step.engine`.
+    """Select and group the files that `step.engine` should rewrite.
 
     `written` holds the files that this run has made: two small ones in a partition are merged, whatever `min_files`
     says. `live_rows` gives `--into` the rows that deletes leave in each file.
@@ -134,7 +134,7 @@ def _paths(files: Sequence[DataFile]) -> frozenset[str]:
 
 
 def _has_costly_deletes(file: DataFile, deletes: Sequence[DataFile], index: DeleteIndex) -> bool:
-    """Whether readers of the file pay noticeably: in files to open, in bytes to read, or in rows to drop or match."""
+    """Whether the file has 10 or more delete files, or its deletes amount to at least 10% of its bytes or rows."""
     if len(deletes) >= _MANY_DELETE_FILES or sum(delete.size for delete in deletes) >= _COSTLY_SHARE * file.size:
         return True
     keys = sum(delete.rows for delete in deletes if delete.content == Content.EQUALITY_DELETES)
@@ -142,6 +142,7 @@ def _has_costly_deletes(file: DataFile, deletes: Sequence[DataFile], index: Dele
 
 
 def must_rewrite(selection: Selection, step: Compact, file: DataFile) -> bool:
+    """Whether a file is rewritten even on its own: for `--all`, for its deletes, or because it is too large."""
     return step.all or file.path in selection.burdened or (is_oversized(file.size, step.target_size) and file.rows > 1)
 
 

@@ -1,4 +1,4 @@
-"""What counts as the right size, for tables of any format."""
+"""Decides which file sizes are right, for tables of any format."""
 
 from collections.abc import Sequence
 from heapq import heapify, heapreplace
@@ -12,7 +12,7 @@ from reconciler.core.units import KIB, count
 
 SMALL = 0.75
 OVERSIZED = 1.8
-"""Well above the 125% that a rewrite may produce, so that no file is rewritten for a near miss."""
+"""A rewrite may produce 125% of the target. This is well above that, so its files are not rewritten again."""
 SMALLEST_SPLIT = 32 * KIB
 """Below this a file is mostly footer, and its parts would be no smaller."""
 
@@ -25,7 +25,7 @@ def target_size(files: FilesPolicy | None, live: LiveTable) -> int:
 
 
 def reachable_target(target: int, live: LiveTable) -> int:
-    """A wide table's footer alone would make each new file oversized for a tiny target, and so never done."""
+    """Raise a tiny target for a wide table, whose footer alone would make every new file oversized again."""
     least = KIB * sum(1 for _ in walk(live.definition.columns))
     return max(target, least) if least > SMALLEST_SPLIT else target
 
@@ -39,7 +39,7 @@ def is_oversized(size: int, target: int) -> bool:
 
 
 def even_files(size: float, target: int) -> int | None:
-    """Into how many equal files `size` divides with each near the target or, if there is just one, below it."""
+    """Return the number of equal files that are each near the target, or None. A single file may be smaller."""
     nearest = max(1, round(size / target))
     for files in (nearest, nearest + 1):
         each = size / files / target

@@ -7,13 +7,13 @@ from reconciler.maintenance.compaction.sizing import OVERSIZED, SMALL, SMALLEST_
 from reconciler.maintenance.compaction.step import Compact
 
 _LARGE = 10 * GIB
-"""A larger rewrite commits in parts. Spark then only logs why a part failed, so a smaller one is one commit."""
+"""A larger rewrite commits in parts. A smaller one does not, because Spark only logs the failure of a part."""
 
 
 def rewrite_call(
     catalog: str, name: TableName, step: Compact, *, sort: bool, most_files: int | None = None, timed: bool = False
 ) -> str:
-    """Picks files by the local engine's measures.
+    """Return the CALL, with options that make Spark use the same thresholds as the local engine.
 
     It leaves out `remove-dangling-deletes`, which compares sequence numbers within a partition, although an equality
     delete of an unpartitioned spec applies to all of them.

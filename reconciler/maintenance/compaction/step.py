@@ -1,4 +1,4 @@
-"""Rewriting a table's data files."""
+"""The step that rewrites a table's data files."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -21,7 +21,7 @@ class Compact(MaintenanceStep):
 
     files: FilesPolicy
     target_size: int = DEFAULT_TARGET_SIZE
-    """As the rule resolved it: the policy's, else the table's, else the default."""
+    """The policy's target size, or else the table's, or else the default."""
     partition: tuple[tuple[str, str], ...] = ()
     """(field, value as typed). Values of one field are alternatives; different fields must all match."""
     into: int | None = None
@@ -45,7 +45,7 @@ class Compact(MaintenanceStep):
 
     @property
     def gain(self) -> float:
-        """The files that readers no longer open, per byte rewritten."""
+        """Return how many fewer files readers will open, per byte rewritten."""
         return (max(self.files_in - self.files_out, 0) + self.delete_files) / max(self.size, 1)
 
     @property

@@ -18,13 +18,13 @@ _EXACT = Context(prec=80)
 
 
 def source_type(live: LiveTable, field: PartitionField) -> Primitive:
-    """`unknown` for a column that was dropped."""
+    """Return the type of a partition field's column, or `unknown` if the column was dropped."""
     found = next((column.type for path, column in walk(live.definition.columns) if path == field.source), None)
     return found if isinstance(found, Primitive) else Primitive("unknown")
 
 
 def value_type(transform: str, source: Primitive) -> Primitive:
-    """The source's type, or a time unit (`year`, `month`, `date`, `hour`), or `int` for a bucket."""
+    """Return the type of a transform's values: the source's, `year`, `month`, `date`, `hour`, or `int` for a bucket."""
     named = {"year": "year", "month": "month", "day": "date", "hour": "hour", "bucket": "int"}.get(transform)
     return Primitive(named) if named else source
 
@@ -62,7 +62,7 @@ def show_value(value: Value, type_: Primitive) -> str:
 
 
 def parse_value(text: str, type_: Primitive) -> Value:
-    """The stored form. Raises `ValueError` or `ArithmeticError`."""
+    """Convert a typed value to its stored form. Raise `ValueError` or `ArithmeticError` if it is not valid."""
     if type_.name == "string":
         return text
     text = text.strip()

@@ -1,4 +1,4 @@
-"""Holds row retention to one column by its field id, since another column can take its name."""
+"""Tracks the column of row retention by its field id, since another column can take its name."""
 
 from dataclasses import dataclass, replace
 
@@ -46,7 +46,7 @@ def recorded_column_id(live: LiveTable, facts: Facts) -> int | None:
 
 
 def declared_column_id(declared: DeclaredTable, live: LiveTable, path: ColumnPath) -> int | None:
-    """The id of the live column that a file means by `path`, even if the file's renames are not applied yet."""
+    """Return the id of the live column that a file means by `path`, even if its renames are not applied yet."""
     wanted, present, id_ = declared.definition.columns, live.definition.columns, None
     for name in path:
         column = next((each for each in wanted if each.name == name), None)
@@ -61,10 +61,10 @@ def declared_column_id(declared: DeclaredTable, live: LiveTable, path: ColumnPat
 
 
 def retention_column_changed(live: LiveTable, path: ColumnPath, recorded: int | None, line: int) -> Block:
-    """The block for when `path` no longer leads to the column that retention was applied to."""
+    """Return the block for when `path` no longer names the column that retention was applied to."""
     name, now = show_path(path), column_path(live, recorded)
     if recorded is None:
-        problem = f"there is no telling whether {name} is the column that retention.rows was applied to."
+        problem = f"it is unknown whether {name} is the column that retention.rows was applied to."
     elif now is None:
         problem = f"the column {name} that retention.rows was applied to (field id {recorded}) has been dropped."
     elif now == path:
@@ -82,7 +82,10 @@ def retention_column_changed(live: LiveTable, path: ColumnPath, recorded: int | 
 
 
 def align_row_retention(policy: Policy, other: Policy, *, same_column: bool) -> Policy:
-    """Return `other` ready to be compared with `policy`, when field ids have told whether they go by one column."""
+    """Prepare `other` for comparison with `policy`, given whether their row retention uses the same column.
+
+    If it does, `other` gets the column's name in `policy`. If it does not, `other` loses its row retention.
+    """
     if not (policy.rows and other.rows):
         return other
     return replace(other, rows=replace(other.rows, column=policy.rows.column) if same_column else None)

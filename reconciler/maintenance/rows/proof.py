@@ -1,7 +1,7 @@
-"""What partition values and statistics say about a file's expired rows, and when that is proof enough to drop it.
+"""Decides from partition values and column statistics whether a file's rows have expired.
 
-Only a partition value can be proof. Bounds never are: writers have recorded them in the wrong unit, for only some of a
-file's row groups, and rounded down.
+Only a partition value is proof enough to drop a file unread. Column bounds are not, because writers have recorded them
+in the wrong unit, for only some of a file's row groups, and rounded down.
 """
 
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Cutoff:
-    """Which values of a column are old."""
+    """Decides which values of a column have expired."""
 
     column_id: int
     type: Primitive
@@ -57,7 +57,7 @@ class Cutoff:
 
     @cached_property
     def limit(self) -> int | None:
-        """Exactly the stored integers below this are old. None if values have to be parsed."""
+        """A stored integer has expired if it is below this. None if values have to be parsed instead."""
         return self._integer(self.time)
 
     def _integer(self, time: datetime) -> int | None:
@@ -77,7 +77,7 @@ class Cutoff:
 
     @cached_property
     def _first_kept(self) -> Any:
-        """No value at or above this is old. None if the order of values says nothing."""
+        """No value at or above this has expired. None if the values do not sort by time."""
         if self.limit is not None or self.format is None:
             return self.limit
         if self.format in EPOCH_UNITS or not sorts_by_time(self.format):
@@ -99,7 +99,7 @@ class Cutoff:
         single = lower is not None and lower == upper
         if single and not self.is_old(lower):
             return Expired.NONE
-        # Between two dates in a pattern lie values that are no dates, and those are kept.
+        # Text that sorts between two dates may not be a date at all, and such rows are kept.
         proved = no_nulls and (single or self.limit is not None) and self.is_old(upper)
         return Expired.ALL if proved else Expired.UNKNOWN
 
@@ -113,13 +113,13 @@ class Cutoff:
         return Expired.UNKNOWN
 
     def _span(self, transform: Transform, value: Any) -> tuple[Any, Any]:
-        """The least and the greatest value that a partition can hold, where known."""
+        """Return the lowest and the highest value that a partition can hold, with None for an unknown one."""
         match transform.name:
             case "identity":
                 return value, value
             case "truncate" if isinstance(value, str):
                 return value, value if len(value) < (transform.width or 0) else None
-            case "truncate" if value % (transform.width or 1) == 0:  # any other value comes of an overflow
+            case "truncate" if value % (transform.width or 1) == 0:  # other values have overflowed
                 return value, value + (transform.width or 1) - 1
             case "hour" | "day":
                 length = 3600 if transform.name == "hour" else _DAY

@@ -1,4 +1,4 @@
-"""When a table gets a step that expires rows, and what stops it."""
+"""Decides whether a table has rows to expire, and whether it is safe to delete them."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -25,9 +25,9 @@ class ExpiredRowCount:
     inventory: Inventory
     rows: int = 0
     total_rows: int = 0
-    """Deletes are left out as far as it takes to tell whether `rows` is more than half."""
+    """The table's rows. Deleted rows are subtracted only as far as needed to tell whether `rows` is more than half."""
     dropped: tuple[DataFile, ...] = ()
-    """Every row of these has expired."""
+    """The files in which every row has expired."""
     rewritten: tuple[DataFile, ...] = ()
     unreadable: tuple[str, ...] = ()
     """For each file that may hold expired rows and cannot be read, why."""
@@ -43,7 +43,10 @@ class ExpiredRows(Question[ExpiredRowCount]):
 
 
 def cutoff_time(keep: timedelta, now: datetime) -> datetime:
-    """Rounded down, so that the plan after an apply is empty and a daily run rewrites no file twice."""
+    """Return `now - keep`, rounded down to the hour, or to the day if `keep` is two days or more.
+
+    Rounding makes the plan after an apply empty, and keeps a daily run from rewriting a file twice.
+    """
     hour = (now.astimezone(UTC) - keep).replace(minute=0, second=0, microsecond=0)
     return hour if keep < timedelta(days=2) else hour.replace(hour=0)
 
@@ -55,7 +58,7 @@ def request(policy: Policy, now: datetime) -> ExpireRows | None:
 
 
 def cutoff_of(step: ExpireRows, live: LiveTable) -> Cutoff:
-    """`ValueError` if the table has no column that the step can go by."""
+    """Return the step's cutoff for the live column. Raise `ValueError` if the column is missing or unsuitable."""
     found = resolve(live.definition.columns, step.column)
     if found is None:
         raise ValueError("the table has no such column")
@@ -66,7 +69,7 @@ def cutoff_of(step: ExpireRows, live: LiveTable) -> Cutoff:
     if step.format is not None:
         check_time_format(step.format, column.type)
     elif column.type.family not in TIME_TYPES:
-        raise ValueError(f"its type is {column.type}, and no `format` says how it spells time")
+        raise ValueError(f"its type is {column.type}, and no `format` says how it stores a time")
     return Cutoff(column.id, column.type, step.cutoff, step.format, all(each.required for each in line))
 
 
@@ -136,5 +139,6 @@ def mass_expiry(step: ExpireRows, policy: Policy, share: str) -> Block:
     return Block(
         Code.MASS_EXPIRY,
         f"keeping {show_duration(step.keep)} would delete {share}: those with {step.scope}. Check `keep` and "
-        f"`format` or, if that is meant, apply:{waiver(Code.MASS_EXPIRY, policy.allow)}",
+        "`format`. If you do want to delete that much, add this line and "
+        f"apply:{waiver(Code.MASS_EXPIRY, policy.allow)}",
     )

@@ -9,7 +9,7 @@ from reconciler.stored.keys import stored_keys
 
 
 def show_share(part: int, whole: int) -> str:
-    """Never rounded to all or nothing."""
+    """Write a percentage, without rounding to 0% or 100%."""
     percent = 100 * part / whole if whole else 0
     if 0 < percent < 0.1 or 99.9 < percent < 100:
         return "under 0.1%" if percent < 1 else "over 99.9%"
@@ -31,7 +31,7 @@ class ExpireRows(RetentionStep):
     rewritten_files: int = field(default=0, compare=False)
     rewritten_size: int = field(default=0, compare=False)
     erased: str = field(default="", compare=False)
-    """When the bytes will really be gone."""
+    """Says when the rows' bytes will be removed from storage."""
 
     @property
     def scope(self) -> str:

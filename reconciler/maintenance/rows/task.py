@@ -45,8 +45,8 @@ def _check_age_column(column: str, type_: Primitive, time_format: str | None) ->
         check_time_format(time_format, type_)
     elif type_.family not in TIME_TYPES:
         raise ValueError(
-            f"{column} is of type {type_}, so it gives no age: name a date or timestamp, or say how a string or "
-            "integer holds time with `format`, such as yyyyMMdd or epoch_millis"
+            f"{column} is of type {type_}, so it gives no age for a row: name a date or timestamp, or say how a "
+            "string or integer holds time with `format`, such as yyyyMMdd or epoch_millis"
         )
 
 
@@ -124,7 +124,7 @@ class RowExpiry(Task[ExpireRows]):
 def _if_same_column(
     rows: RowRetention, declared: DeclaredTable, live: LiveTable, facts: Facts, findings: Findings
 ) -> RowRetention | None:
-    """`rows` under its column's present name, if the file and the record mean the same column."""
+    """Return `rows` with its column's current name, or None if the file and the record mean different columns."""
     assert declared.policy.rows is not None
     path = declared.policy.rows.column
     if not live.traits.has_field_ids:  # so its columns cannot be renamed

@@ -1,4 +1,4 @@
-"""Which snapshots and refs have had their time."""
+"""Decides which snapshots, branches and tags have expired."""
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Expiry:
 
 
 def select(timeline: Timeline, limits: ExpiryLimits, repeated: Repeats | None = None) -> Expiry:
-    """The specification's algorithm, except that a snapshot's age counts from when it stopped being current.
+    """Select what expires, as Iceberg's spec does, but count a snapshot's age from when it stopped being current.
 
     It also keeps what other writers depend on: unpublished work, and each branch's history back to the last marker of
     every stream. A plan passes the markers that will have been `repeated` by then.
@@ -46,7 +46,7 @@ def select(timeline: Timeline, limits: ExpiryLimits, repeated: Repeats | None = 
 
 
 def markers_to_repeat(timeline: Timeline, limits: ExpiryLimits) -> Repeats:
-    """The markers that must be copied to the head of a branch before all of its due snapshots can go."""
+    """Return the markers that must be copied to the head of each branch before its old snapshots can all expire."""
     due, waiting = _due(timeline, limits), _waiting(timeline, limits)
     fixed = {each.snapshots[0] for each in waiting}
     if timeline.main and any(each.holds_main for each in waiting):
@@ -67,7 +67,7 @@ def markers_to_repeat(timeline: Timeline, limits: ExpiryLimits) -> Repeats:
 
 
 def first_expired(timeline: Timeline, head: int, expired: Set[int]) -> int:
-    """The depth at which a search from `head` will stop."""
+    """Return the depth of the first expired ancestor of `head`, where a job's search for its marker stops."""
     return sum(1 for _ in takewhile(lambda id_: id_ not in expired, timeline.ancestors(head)))
 
 
@@ -94,7 +94,7 @@ def _due(timeline: Timeline, limits: ExpiryLimits) -> Expiry:
     kept.update(_needed_for_time_travel(timeline, limits))
     kept.update(id_ for each in _waiting(timeline, limits) for id_ in each.snapshots)
 
-    # What no branch descends from (staged, rolled back, left by a removed ref) goes by the table's age alone.
+    # A snapshot on no branch (staged, rolled back, or left by a removed ref) expires by the table's maximum age.
     cutoff = limits.as_of - limits.max_snapshot_age
     for id_, version in timeline.snapshots.items():
         if id_ not in governed and version.time >= cutoff:
@@ -127,7 +127,7 @@ def _kept_by_branch(timeline: Timeline, ref: Ref, limits: ExpiryLimits) -> list[
 
 
 def _needed_for_time_travel(timeline: Timeline, limits: ExpiryLimits) -> Iterator[int]:
-    """A rollback makes an old snapshot current again, which only the log shows."""
+    """Yield the snapshots that were current since the cutoff. After a rollback, only the log shows which those are."""
     main = timeline.main
     cutoff = limits.as_of - ((main.max_snapshot_age if main else None) or limits.max_snapshot_age)
     first_young = next((at for at, (time, _) in enumerate(timeline.log) if time >= cutoff), len(timeline.log))

@@ -1,4 +1,4 @@
-"""When a table gets a step that expires snapshots, and what the step will free."""
+"""Decides whether a table has snapshots to expire, and what that will free."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -28,22 +28,24 @@ _LONGEST_WRITE = timedelta(days=1)
 @dataclass(frozen=True, slots=True)
 class Freed:
     sizes: Mapping[str, int] = field(default_factory=dict)
-    """Of the files in the table's folders that no kept snapshot reaches, by location."""
+    """The size of each file in the table's folders that no remaining snapshot references, by location."""
     borrowed: int = 0
-    """Files that nothing kept needs, and that stay because they lie outside the table's folders."""
+    """The number of files that are no longer needed, but stay because they are outside the table's folders."""
     kept_specs: frozenset[int] = frozenset()
     unreadable: str | None = None
 
 
 @dataclass(frozen=True)
 class FreedBy(Question[Freed]):
-    """What only these snapshots reach."""
+    """The files that only these snapshots reference."""
 
     snapshots: frozenset[int]
 
 
 @dataclass(frozen=True, slots=True)
 class SpecTraces:
+    """The specs that the current snapshot's manifests name, and those among them that still have live files."""
+
     named: frozenset[int] = frozenset()
     with_files: frozenset[int] = frozenset()
 
@@ -150,9 +152,9 @@ def _estimate(step: ExpireSnapshots, expiry: Expiry, limits: ExpiryLimits, rule_
 def _expiry_after_commits(
     rewrites: int, step: ExpireSnapshots, timeline: Timeline, limits: ExpiryLimits, rule_context: RuleContext
 ) -> tuple[ExpireSnapshots, Expiry]:
-    """What goes once the steps before this one have committed that often, and this one its empty snapshot, if any."""
+    """Predict what expires after `rewrites` commits by earlier steps, and this step's empty snapshot if it has one."""
     later = timeline.after_commits(rewrites + step.releases_specs, millis(rule_context.now))
-    # We write no snapshot to a format 3 table, so there the snapshots back to each marker stay.
+    # We never add a snapshot to a format 3 table, so it keeps its snapshots back to each marker instead.
     repeats = {} if rule_context.live.has_row_lineage else markers_to_repeat(later, limits)
     expiry = select(later, limits, repeats)
     repeated = (
@@ -180,7 +182,7 @@ def _expiry_after_commits(
 
 
 def removable_specs(step: ExpireSnapshots, rule_context: RuleContext) -> frozenset[int]:
-    """The specs that no writer can still be using. A file committed under a removed spec makes the table unreadable.
+    """Return the specs that no writer can still be using. A commit under a removed spec makes the table unreadable.
 
     A batch job writes with the spec that was the default when it began, and a stream does so until it is restarted.
     """
@@ -191,7 +193,10 @@ def removable_specs(step: ExpireSnapshots, rule_context: RuleContext) -> frozens
 
 
 def _releases_specs(rule_context: RuleContext) -> bool:
-    """A snapshot that removes a spec's last files still names the spec. On an idle table it would do so for ever."""
+    """Whether to add an empty snapshot so that an old spec can be removed.
+
+    The snapshot that removes a spec's last files still names the spec, and on an idle table it stays current forever.
+    """
     live = rule_context.live
     if len(live.specs) < 2 or live.snapshot_id is None or not live.gc_enabled or live.has_row_lineage:
         return False

@@ -21,21 +21,21 @@ class ExpireSnapshots(RetentionStep):
     snapshots: int = field(default=0, compare=False)
     total_snapshots: int = field(default=0, compare=False)
     refs: tuple[str, ...] = field(default=(), compare=False)
-    """Branches and tags that have outlived their own maximum age."""
+    """Branches and tags that are past their maximum age."""
     specs: tuple[str, ...] = field(default=(), compare=False)
-    """Partition specs that go with the snapshots."""
+    """Partition specs that are removed with the snapshots."""
     releases_specs: bool = field(default=False, compare=False)
-    """The current snapshot may name an earlier spec only to record that its last files were removed."""
+    """Whether an empty snapshot may be added, because the current one names an old spec only for its removed files."""
     copies_checkpoint: bool = field(default=False, compare=False)
     """Whether empty snapshots first repeat the commit markers of streams, which would otherwise expire."""
     repeated: tuple[str, ...] = field(default=(), compare=False)
     """Those streams, each with the day until which its marker is kept."""
     retired: tuple[str, ...] = field(default=(), compare=False)
-    """Streams whose marker goes, because their last commit is too long ago."""
+    """Streams whose marker expires, because their last commit was too long ago."""
     held_for: tuple[str, ...] = field(default=(), compare=False)
     """Audit branches and staged snapshots whose history stays, so that they can still be published."""
     own_ages: tuple[str, ...] = field(default=(), compare=False)
-    """Branches that go by a maximum snapshot age of their own, each with that age."""
+    """Branches that have their own maximum snapshot age, each with that age."""
     borrowed: int = field(default=0, compare=False)
 
     @property
@@ -52,13 +52,16 @@ class ExpireSnapshots(RetentionStep):
     def notes(self) -> tuple[str, ...]:
         notes = []
         if self.own_ages:
-            notes.append(f"a branch's own max-snapshot-age-ms comes first: {some(list(self.own_ages))}")
+            notes.append(f"a branch's own max-snapshot-age-ms takes precedence: {some(list(self.own_ages))}")
         if self.refs:
             notes.append(f"removes {some(list(self.refs))}, past the maximum age set for branches and tags")
         if self.specs:
             notes.append(f"removes partition specs that nothing uses: {'; '.join(self.specs)}")
         if self.releases_specs:
-            notes.append("adds an empty snapshot if an old partition spec has lost its last file, to let the spec go")
+            notes.append(
+                "adds an empty snapshot if an old partition spec has lost its last file, so that the spec can be "
+                "removed"
+            )
         if self.copies_checkpoint:
             streams = f": {some(list(self.repeated))}" if self.repeated else ""
             notes.append(

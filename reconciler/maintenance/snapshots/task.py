@@ -108,7 +108,7 @@ def _expire_snapshots(target: Target, step: ExpireSnapshots) -> str:
         )
     if step.held_for:
         raise Inexpressible("Spark would expire snapshots that are needed to publish an audit branch or a staged write")
-    # Spark counts a snapshot's age from its commit, not from its replacement, so the count keeps it from taking more.
+    # Spark counts a snapshot's age from its commit, not its replacement. `retain_last` stops it from expiring more.
     commits = sum(each.adds_snapshot for each in target.plan.steps)
     kept = max(step.total_snapshots + commits - step.snapshots, step.min_snapshots or 1)
     arguments = {"older_than": timestamp_sql(step.cutoff), "retain_last": str(kept)}

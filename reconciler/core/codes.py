@@ -486,8 +486,7 @@ class Code(StrEnum):
         "older-checkout",
         (
             Topic.TABLES,
-            "The checkout is older than a commit that was applied, and would bring back a drop, a shorter retention "
-            "or a waiver",
+            "The checkout lacks a later commit, and would bring back a drop, a shorter retention or a waiver",
             "Run from the newest commit, with `fetch-depth: 0`. To go back on purpose, make a new commit",
         ),
     )

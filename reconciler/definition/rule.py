@@ -70,14 +70,14 @@ def plan_definition(
     if findings.blocked:
         return None, Findings(blocked=findings.blocked)
     steps = tuple(step for step in findings.steps if isinstance(step, DefinitionStep))
-    return Change(steps, result, any(map(_rests_on_files, steps))), findings
+    return Change(steps, result, any(map(_depends_on_files, steps))), findings
 
 
 def _is_writable(table: LiveTable, facts: Facts) -> bool:
     return (table.definition.format_version or 0) <= facts[CatalogLimits()].max_format_version
 
 
-def _rests_on_files(step: DefinitionStep) -> bool:
+def _depends_on_files(step: DefinitionStep) -> bool:
     return isinstance(step, DropColumn | RequireColumn) or (isinstance(step, AddColumn) and step.column.required)
 
 

@@ -4,13 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from reconciler.core import sql
-from reconciler.core.codes import Code
 from reconciler.core.files import DataFile
 from reconciler.core.findings import Block
 from reconciler.core.layout import VOID, PartitionField
 from reconciler.core.table import LiveTable
 from reconciler.core.types import Primitive
-from reconciler.core.units import some
 from reconciler.maintenance.compaction.selector import SelectableField, select_partitions
 from reconciler.maintenance.compaction.values import (
     Value,
@@ -75,16 +73,6 @@ def _selectable(
         show=lambda value: show_value(value, type_),
         is_alias=is_alias,
     )
-
-
-def unknown_field(problem: str, names: list[str]) -> Block:
-    way_out = f"Use one of: {some(names, 20)}" if names else "It is unpartitioned: leave out --partition"
-    return Block(Code.UNKNOWN_PARTITION, f"{problem}. {way_out}")
-
-
-def unknown_value(problem: str, values: list[str]) -> Block:
-    way_out = f"The values are: {some(sorted(values))}" if values else "Leave out --partition"
-    return Block(Code.UNKNOWN_PARTITION, f"{problem}. {way_out}")
 
 
 def covering_predicate(live: LiveTable, files: Iterable[DataFile]) -> str | None:

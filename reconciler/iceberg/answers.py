@@ -1,4 +1,4 @@
-"""The answers to what the definition rules and the ownership guard ask. Those for maintenance are in `tasks`."""
+"""Answers the questions of the definition rules and the ownership guard. `tasks` answers those of maintenance."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from reconciler.core import questions
 from reconciler.core.facts import Answers
 from reconciler.core.properties import NAME_MAPPING
 from reconciler.core.types import Field, children
-from reconciler.iceberg import creation, drop, foreign_metadata, manifests, origin, reach, tasks
+from reconciler.iceberg import creation, drop, foreign_metadata, manifests, origin, reachable, tasks
 from reconciler.iceberg.context import Context
 from reconciler.iceberg.convert import read_fields
 from reconciler.iceberg.manifests import read_inventory
@@ -32,6 +32,7 @@ def bytes_by_spec(storage: Storage, table: Table) -> dict[int, int]:
 
 
 def equality_delete_keys(storage: Storage, table: Table) -> frozenset[int]:
+    """Return the ids of the columns that a live equality delete file on any branch matches rows by."""
     heads = {ref.snapshot_id for ref in table.refs().values() if ref.snapshot_ref_type == "branch"}
     return frozenset(
         id_
@@ -43,6 +44,7 @@ def equality_delete_keys(storage: Storage, table: Table) -> frozenset[int]:
 
 
 def past_names(table: Table) -> dict[tuple[int, str], frozenset[int]]:
+    """Map each (parent id, name) to the field ids that it has meant, in any schema or in the name mapping."""
     found: defaultdict[tuple[int, str], set[int]] = defaultdict(set)
 
     def from_schema(fields: tuple[Field, ...], parent: int) -> None:
@@ -97,6 +99,6 @@ ANSWERS.to(ownership.ForeignFilesInUse).by(
 )
 ANSWERS.to(ownership.MetadataFiles).by(
     lambda context, _: tuple(
-        file.location for file in reach.metadata_files(context.table.metadata, context.table.metadata_location)
+        file.location for file in reachable.metadata_files(context.table.metadata, context.table.metadata_location)
     )
 )

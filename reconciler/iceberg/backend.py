@@ -1,4 +1,4 @@
-"""Routes the loop's calls. What reads or writes files is imported when it is first needed."""
+"""Implements `Backend` for Iceberg tables. Code that reads or writes data files is imported when first needed."""
 
 from collections.abc import Iterator
 from functools import cache, partial

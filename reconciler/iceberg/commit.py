@@ -30,7 +30,7 @@ _UNKNOWN_ATTEMPTS = 3
 @dataclass(frozen=True, slots=True)
 class Attempt:
     requirements: Sequence[TableRequirement] = ()
-    """They must make the attempt fail if it has landed before."""
+    """The requirements must make the attempt fail if it has already been committed."""
     updates: Sequence[TableUpdate] = ()
 
 
@@ -41,7 +41,7 @@ def assert_refs(table: Table) -> list[TableRequirement]:
 
 
 def reload(catalog: Catalog, table: Table) -> Table:
-    """The table as it is now. `Conflict` if its name has passed to another table, or to none."""
+    """Load the table again. Raise `Conflict` if it is gone, or if another table now has its name."""
     current = catalog.load(table.name())
     if not same_table(current, table):
         raise Conflict("the table was dropped, renamed or replaced meanwhile")
@@ -53,61 +53,63 @@ def commit(
 ) -> Table:
     """Commit what `build` makes of the table, with `steps` added to its history, and return the table afterwards.
 
-    After a lost race, `build` is called again with the table as it then is. It revalidates, and raises `Conflict` if
-    the work no longer holds. Only success is taken at its word: after any other reply, the table is loaded to see
-    whether the commit is there. So every error but `UnknownOutcome` means that nothing landed.
+    If another writer commits first, `build` is called again with the reloaded table. It must validate its work again,
+    and raise `Conflict` if that is no longer valid. After any reply but success, the table is reloaded to see whether
+    the commit landed anyway. So every error except `UnknownOutcome` means that nothing was committed.
     """
-    planned, mark = table, uuid.uuid4().hex[:12]
+    planned, commit_id = table, uuid.uuid4().hex[:12]
     snapshots: set[int] = set()
-    doubts: list[Exception] = []
+    unknown_outcomes: list[Exception] = []
     try:
         for number in range(_ATTEMPTS):
             require_same_policy(planned.properties, table.properties)
             attempt = build(table)
             snapshots.update(u.snapshot.snapshot_id for u in attempt.updates if isinstance(u, AddSnapshotUpdate))
             try:
-                return _send(catalog, table, attempt, stamp, steps, mark)
+                return _send(catalog, table, attempt, stamp, steps, commit_id)
             except ReconcileError as error:
                 failure = error
             if isinstance(failure, UnknownOutcome):
-                doubts.append(failure)
+                unknown_outcomes.append(failure)
             time.sleep(random.uniform(0, min(0.02 * 2**number, 1.0)))
             # A gateway can answer 403 after the catalog has committed, and a proxy that sends a request twice gets 409.
             try:
                 table = reload(catalog, table)
             except Exception:
-                doubts.append(ReconcileError(f"{failure}, and the table could not be loaded afterwards"))
+                unknown_outcomes.append(ReconcileError(f"{failure}, and the table could not be loaded afterwards"))
                 raise
-            if _landed(table, mark, snapshots):
+            if _landed(table, commit_id, snapshots):
                 return table
             if not isinstance(failure, Conflict | UnknownOutcome):
                 raise failure
-            if len(doubts) >= _UNKNOWN_ATTEMPTS:
+            if len(unknown_outcomes) >= _UNKNOWN_ATTEMPTS:
                 break
         raise Conflict(f"other writers won the race to commit {_ATTEMPTS} times")
     except Exception as error:
-        if doubts:
+        if unknown_outcomes:
             raise UnknownOutcome(
-                f"cannot tell whether the commit landed ({doubts[0]}). No file was deleted; apply again"
+                f"cannot tell whether the commit landed ({unknown_outcomes[0]}). No file was deleted; apply again"
             ) from error
         raise
 
 
-def _send(catalog: Catalog, table: Table, attempt: Attempt, stamp: RunStamp, steps: Sequence[str], mark: str) -> Table:
+def _send(
+    catalog: Catalog, table: Table, attempt: Attempt, stamp: RunStamp, steps: Sequence[str], commit_id: str
+) -> Table:
     history = history_property(
         table.properties,
         stamp,
         steps,
         metadata_location=table.metadata_location,
         snapshot_id=table.metadata.current_snapshot_id,
-        commit=mark,
+        commit=commit_id,
     )
     requirements = (AssertTableUUID(uuid=table.metadata.table_uuid), *attempt.requirements)
     ours = SetPropertiesUpdate(updates=history | catalog_property(catalog, table.name(), table.properties))
     return catalog.commit(table, requirements, (*attempt.updates, ours))
 
 
-def _landed(table: Table, mark: str, snapshots: set[int]) -> bool:
-    return any(entry.last_commit == mark for entry in read_history(table.properties)) or any(
+def _landed(table: Table, commit_id: str, snapshots: set[int]) -> bool:
+    return any(entry.last_commit == commit_id for entry in read_history(table.properties)) or any(
         snapshot.snapshot_id in snapshots for snapshot in table.metadata.snapshots
     )

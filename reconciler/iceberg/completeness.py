@@ -1,8 +1,9 @@
-"""Notices a manifest list that has lost its last Avro blocks.
+"""Detects a truncated manifest list, which has lost its last Avro blocks.
 
-Such a list is valid Avro, so the files of its lost manifests would look unneeded. It names fewer files than its
-snapshot's totals say. But some engines keep wrong totals, so a list counts as cut only if there is a manifest that it
-can have lost, and the change from its parent does not explain the number.
+Such a list is still valid Avro, so the data files of its lost manifests would look unreferenced and be deleted. The
+sign is that it names fewer files than its snapshot's summary counts. But some engines write wrong totals, so a list
+counts as truncated only if the changes since the parent snapshot do not explain the difference, and a manifest exists
+that the list may have lost.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,9 +12,9 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
 
 from reconciler.core.errors import ReconcileError
-from reconciler.iceberg.manifests.lists import Listed, count_files, read_list, read_lists
+from reconciler.iceberg.manifests.lists import ManifestFile, count_files, read_list, read_lists
 from reconciler.iceberg.observe import summary_total
-from reconciler.iceberg.reach import files_in, manifests_of
+from reconciler.iceberg.reachable import files_in, manifests_of
 from reconciler.storage.filesystem import Storage
 
 _CLOCK_SLACK = 3_600_000
@@ -21,7 +22,7 @@ _CLOCK_SLACK = 3_600_000
 
 
 def require_whole_lists(storage: Storage, metadata: TableMetadata, snapshots: Iterable[Snapshot]) -> None:
-    """Raise if the list of one of `snapshots` is cut, or was built on one that is."""
+    """Raise if the manifest list of one of `snapshots` is truncated, or was built on one that is."""
     by_id = {each.snapshot_id: each for each in metadata.snapshots}
     waiting, seen = list(snapshots), set[int]()
     while waiting:
@@ -50,7 +51,7 @@ def _sum(snapshot: Snapshot, *keys: str) -> int:
 def _lost_manifest(
     storage: Storage, metadata: TableMetadata, snapshot: Snapshot, parent: Snapshot | None, listed: int, missing: int
 ) -> str | None:
-    """A manifest that the snapshot's list seems to have lost. None if the totals are what is wrong."""
+    """Return a manifest that the snapshot's list seems to have lost, or None if only the totals are wrong."""
     inherited = count_files(storage, parent) if parent else None
     most = None if inherited is None else inherited + _sum(snapshot, "added-data-files", "added-delete-files")
     if most is not None and listed >= most - _sum(snapshot, "deleted-data-files", "removed-delete-files"):
@@ -69,7 +70,7 @@ def _lost_manifest(
     return None
 
 
-def _has_every_row(snapshot: Snapshot, rows: list[Listed]) -> bool:
+def _has_every_row(snapshot: Snapshot, rows: list[ManifestFile]) -> bool:
     records = sum((row.added_rows_count or 0) + (row.existing_rows_count or 0) for row in rows if not row.content)
     deletes = sum((row.added_files_count or 0) + (row.existing_files_count or 0) for row in rows if row.content)
     return records == summary_total(snapshot, "total-records") and deletes >= _sum(snapshot, "total-delete-files")
@@ -77,8 +78,8 @@ def _has_every_row(snapshot: Snapshot, rows: list[Listed]) -> bool:
 
 def _earlier_manifests(
     storage: Storage, metadata: TableMetadata, snapshot: Snapshot, parent: Snapshot | None
-) -> Iterator[Listed]:
-    """The parent's manifests, then those beside the list that were there before it and that no later snapshot names."""
+) -> Iterator[ManifestFile]:
+    """Yield the parent's manifests, then the older manifests in the list's folder that no later snapshot names."""
     for _, _, rows in read_lists(storage, [parent] if parent else [], tolerant=True):
         yield from rows
     later = metadata.snapshots[metadata.snapshots.index(snapshot) + 1 :]
@@ -93,7 +94,7 @@ def _earlier_manifests(
         is_manifest = name.endswith(".avro") and not name.startswith("snap-") and name != own
         is_earlier = own not in files or file.modified_ms <= files[own].modified_ms + _CLOCK_SLACK
         if is_manifest and is_earlier and name not in of_later:
-            yield Listed.unlisted(file.location, file.size)
+            yield ManifestFile.unlisted(file.location, file.size)
 
 
 def _name(location: str) -> str:

@@ -1,4 +1,4 @@
-"""What the functions that answer a question or run a task are given."""
+"""The context that is passed to each function that answers a question or runs a task."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Context:
     """None if the table is yet to be created, or has been dropped."""
     namespace_folder_in_table: Callable[[TableName], str | None]
     table_folders: Callable[[TableName], dict[str, str]]
-    """These two look at each namespace once in a run."""
+    """These two functions are cached, so each namespace is read once in a run."""
 
     @property
     def table(self) -> Table:

@@ -1,4 +1,4 @@
-"""Between PyIceberg's models and ours."""
+"""Converts schemas, partition specs and sort orders between PyIceberg's models and ours."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -65,7 +65,11 @@ def read_order(order: sorting.SortOrder, paths: Mapping[int, ColumnPath]) -> tup
 
 
 def write_schema(definition: Definition, schema_id: int = 0, current: Schema | None = None) -> Schema:
-    """Fields of `current` keep what no file can express: their defaults, and types that we do not parse."""
+    """Build the PyIceberg schema for a definition.
+
+    Fields that exist in `current` keep what a table file cannot declare: their defaults, and types that we do not
+    parse.
+    """
     known = {id_: current.find_field(id_) for id_ in _field_ids(current)} if current else {}
     ids = _ids(definition)
     return Schema(

@@ -1,4 +1,4 @@
-"""Creates a table in a folder that is its own."""
+"""Creates a table in a folder that no other table uses."""
 
 import contextlib
 import re
@@ -13,16 +13,17 @@ from reconciler.core.history import RunStamp, history_property
 from reconciler.core.names import TableName
 from reconciler.definition.change import Change
 from reconciler.iceberg.convert import write_order, write_properties, write_schema, write_spec
-from reconciler.iceberg.foreign_metadata import is_abandoned_start, is_metadata_file
+from reconciler.iceberg.foreign_metadata import is_abandoned_create, is_metadata_file
 from reconciler.iceberg.origin import ORIGIN, catalog_property, origin_hash
 from reconciler.storage.filesystem import Storage
 
-_TURNS: dict[str, threading.Lock] = {}
+_CREATE_LOCKS: dict[str, threading.Lock] = {}
 
 
 def create_table(catalog: Catalog, change: Change, stamp: RunStamp) -> None:
-    # Names such as `a b` and `a_b` get one default folder, so they take turns, and the second finds it taken.
-    with _TURNS.setdefault(re.sub(r"[\W_]", "", "".join(change.result.name)).casefold(), threading.Lock()):
+    # Names such as `a b` and `a_b` have the same default folder. They share a lock, so that the second table finds the
+    # folder taken.
+    with _CREATE_LOCKS.setdefault(re.sub(r"[\W_]", "", "".join(change.result.name)).casefold(), threading.Lock()):
         _create(catalog, change, stamp)
 
 
@@ -47,17 +48,17 @@ def _create(catalog: Catalog, change: Change, stamp: RunStamp) -> None:
 
 
 def holds_files(catalog: Catalog, name: TableName, folder: str) -> bool:
-    """As far as a plan can tell: credentials that come only with a table are not to be had before the apply."""
+    """Whether `folder` holds files. False if its credentials come only with a table, which a plan cannot create."""
     return catalog.can_look_into(folder) and _holds_files(catalog.storage(), folder, origin_hash(catalog, name))
 
 
 def _holds_files(storage: Storage, folder: str, origin: str) -> bool:
-    """Whether `folder` holds anything but what a killed attempt to create this very table has left."""
-    return not all(is_abandoned_start(storage, file.location, origin) for file in storage.list_files(folder))
+    """Whether `folder` holds any file, apart from leftovers of a killed attempt to create this same table."""
+    return not all(is_abandoned_create(storage, file.location, origin) for file in storage.list_files(folder))
 
 
 def table_folders_in(catalog: Catalog, namespace: TableName) -> dict[str, str]:
-    """The folders that exist where the catalog puts a namespace's tables, by their last names."""
+    """Map name to location, for each folder that exists where the catalog puts this namespace's tables."""
     found: dict[str, str] = {}
     with contextlib.suppress(OSError, ReconcileError):  # the plan may have no credentials for the folder
         for parent in reversed(dict.fromkeys(each.rstrip("/") for each in catalog.namespace_folders(namespace))):
@@ -67,21 +68,21 @@ def table_folders_in(catalog: Catalog, namespace: TableName) -> dict[str, str]:
 
 
 def taken_folder(catalog: Catalog, name: TableName, folders: dict[str, str]) -> str | None:
-    """The one of `folders` that is named after the table, if it holds the metadata of a table."""
+    """Return the folder in `folders` that is named after the table, if it already holds Iceberg metadata."""
     if (folder := folders.get(folder_name(catalog.fold(name)[-1]))) is None:
         return None
     storage, origin = catalog.storage(), origin_hash(catalog, name)
     with contextlib.suppress(OSError, ReconcileError):
         found = (file.location for file in storage.list_folder(f"{folder}/metadata")[0])
-        if any(is_metadata_file(each) and not is_abandoned_start(storage, each, origin) for each in found):
+        if any(is_metadata_file(each) and not is_abandoned_create(storage, each, origin) for each in found):
             return folder
     return None
 
 
 def namespace_folder_in_table(catalog: Catalog, namespace: TableName) -> str | None:
-    """The folder of a namespace's new tables, if it or a folder above it holds Iceberg metadata.
+    """Return the folder for a namespace's new tables, if it or a folder above it holds Iceberg metadata.
 
-    This look at the storage spares an ordinary creation from loading every table of the catalog.
+    Checking the storage first means that an ordinary creation need not load every table of the catalog.
     """
     with contextlib.suppress(OSError, ReconcileError):  # the plan may have no credentials for the folder
         folder = above = next(iter(catalog.namespace_folders(namespace)), "").rstrip("/")

@@ -16,7 +16,7 @@ from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.history import RunStamp
 from reconciler.core.properties import NAME_MAPPING
 from reconciler.core.record import compact_json, record_keys
-from reconciler.core.table import LiveTable
+from reconciler.core.table import Definition, LiveTable
 from reconciler.core.types import Field, children
 from reconciler.definition.change import Change
 from reconciler.iceberg.commit import Attempt, assert_refs, commit, reload
@@ -47,7 +47,8 @@ def alter_table(catalog: Catalog, live: LiveTable, change: Change, stamp: RunSta
 
 
 def _planned_from(live: LiveTable, change: Change) -> tuple[object, ...]:
-    """If any of this moves, the planner has to look again. New rows alone do not matter."""
+    """Return the state that the plan depends on. If it changes, the table is planned again. New rows alone do not
+    matter."""
     table: Table = live.handle
     removes_specs = {spec.id for spec in live.specs} - {spec.id for spec in change.result.specs}
     files = (
@@ -71,26 +72,17 @@ def _requirements(table: Table, change: Change) -> list[update.TableRequirement]
 
 
 def definition_updates(metadata: TableMetadata, old: LiveTable, new: LiveTable) -> Iterator[update.TableUpdate]:
-    """What turns `metadata`, which `old` describes, into `new`.
+    """Yield the updates that turn `metadata`, which `old` describes, into `new`.
 
-    A schema, spec or order that the table has had is switched back to: Java would not add it twice, and would then
-    refuse -1, which means "the one just added".
+    If the table has had the same schema, spec or sort order before, its id is reused. Java would not add it twice, and
+    would then reject the id -1, which means "the one just added".
     """
     definition = new.definition
     if definition.format_version and definition.format_version != metadata.format_version:
         yield update.UpgradeFormatVersionUpdate(format_version=definition.format_version)
 
     if (definition.columns, set(definition.identifier)) != (old.definition.columns, set(old.definition.identifier)):
-        schema = write_schema(definition, max(each.schema_id for each in metadata.schemas) + 1, metadata.schema())
-        same = [
-            each.schema_id
-            for each in metadata.schemas
-            if each.model_dump()["fields"] == schema.model_dump()["fields"]
-            and set(each.identifier_field_ids) == set(schema.identifier_field_ids)
-        ]
-        if not same:
-            yield update.AddSchemaUpdate(schema_=schema)
-        yield update.SetCurrentSchemaUpdate(schema_id=same[0] if same else -1)
+        yield from _schema_updates(metadata, definition)
 
     if new.spec_id != old.spec_id:
         known = new.spec_id in metadata.specs()
@@ -100,14 +92,30 @@ def definition_updates(metadata: TableMetadata, old: LiveTable, new: LiveTable) 
     if unused := sorted(metadata.specs().keys() - {spec.id for spec in new.specs}):
         yield update.RemovePartitionSpecsUpdate(spec_ids=unused)
 
+    yield from _sort_order_updates(metadata, definition)
+    yield from _property_updates(metadata.properties, old, new)
+
+
+def _schema_updates(metadata: TableMetadata, definition: Definition) -> Iterator[update.TableUpdate]:
+    schema = write_schema(definition, max(each.schema_id for each in metadata.schemas) + 1, metadata.schema())
+    same = [
+        each.schema_id
+        for each in metadata.schemas
+        if each.model_dump()["fields"] == schema.model_dump()["fields"]
+        and set(each.identifier_field_ids) == set(schema.identifier_field_ids)
+    ]
+    if not same:
+        yield update.AddSchemaUpdate(schema_=schema)
+    yield update.SetCurrentSchemaUpdate(schema_id=same[0] if same else -1)
+
+
+def _sort_order_updates(metadata: TableMetadata, definition: Definition) -> Iterator[update.TableUpdate]:
     order = write_order(definition, max(each.order_id for each in metadata.sort_orders) + 1)
     if order.fields != metadata.sort_order().fields:
         same = [each.order_id for each in metadata.sort_orders if each.fields == order.fields]
         if not same:
             yield update.AddSortOrderUpdate(sort_order=order)
         yield update.SetDefaultSortOrderUpdate(sort_order_id=same[0] if same else -1 if order.fields else 0)
-
-    yield from _property_updates(metadata.properties, old, new)
 
 
 def _property_updates(stored: dict[str, str], old: LiveTable, new: LiveTable) -> Iterator[update.TableUpdate]:
@@ -122,7 +130,7 @@ def _property_updates(stored: dict[str, str], old: LiveTable, new: LiveTable) ->
 
 
 def _extend_mapping(mapping: list[dict[str, Any]], columns: tuple[Field, ...]) -> list[dict[str, Any]]:
-    """Files without ids keep their old names for ever, so a name is only ever added."""
+    """Add the columns' names to a name mapping. No name is removed, since files without field ids still use it."""
     for column in columns:
         entry = next((each for each in mapping if each.get("field-id") == column.id), None)
         if not any(column.name in each["names"] for each in mapping):

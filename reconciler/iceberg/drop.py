@@ -1,4 +1,4 @@
-"""Drops a table, with or without its files, so that a kill at any point can be made good."""
+"""Drops a table, with or without its files. If the process is killed at any point, the next apply can finish."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from reconciler.definition.drop import how_to_register
 from reconciler.definition.steps.table import DropTable
 from reconciler.iceberg import foreign_metadata, neighbours
 from reconciler.iceberg.commit import reload
-from reconciler.iceberg.reach import Kind, reach
+from reconciler.iceberg.reachable import FileKind, reachable_files
 from reconciler.ownership.questions import ForeignFile
 from reconciler.runtime.job import Job
 from reconciler.storage.deletion import Ownership
@@ -27,7 +27,12 @@ from reconciler.storage.filesystem import Storage
 from reconciler.storage.purge import purge
 
 _LEAVES, _MANIFESTS, _LISTS_AND_LOG, _CURRENT_METADATA = range(4)
-_ROUND_OF = {Kind.DATA: _LEAVES, Kind.DELETES: _LEAVES, Kind.STATISTICS: _LEAVES, Kind.MANIFEST: _MANIFESTS}
+_ROUND_OF = {
+    FileKind.DATA: _LEAVES,
+    FileKind.DELETES: _LEAVES,
+    FileKind.STATISTICS: _LEAVES,
+    FileKind.MANIFEST: _MANIFESTS,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +45,7 @@ class PendingDrop:
     metadata: TableMetadata | None
     """None once the last file is gone."""
     out_of_reach: bool = False
-    """The only credentials for its folder came with the entry, which is gone."""
+    """True if the only credentials for its folder came with the catalog entry, which is gone."""
 
     @property
     def folders(self) -> tuple[str, ...]:
@@ -51,7 +56,8 @@ def earlier_drop(catalog: Catalog, name: TableName) -> DropTrace:
     return drop_trace.read_trace(catalog.namespace_properties(name[:-1]), name[-1], "iceberg")
 
 
-def remains(catalog: Catalog, name: TableName, table: Table | None) -> PendingDrop:
+def _pending_drop(catalog: Catalog, name: TableName, table: Table | None) -> PendingDrop:
+    """Describe the table to drop. If its catalog entry is already gone, use what the interrupted drop recorded."""
     if table is not None:
         return PendingDrop(catalog.storage(table), table.location(), table.metadata_location, table.metadata)
     intent = earlier_drop(catalog, name).unfinished
@@ -70,7 +76,7 @@ def remains(catalog: Catalog, name: TableName, table: Table | None) -> PendingDr
 def find_foreign_metadata(
     catalog: Catalog, name: TableName, table: Table | None, folders: tuple[str, ...]
 ) -> tuple[ForeignFile, ...]:
-    found = remains(catalog, name, table)
+    found = _pending_drop(catalog, name, table)
     if (metadata := found.metadata) is None:
         return ()
 
@@ -84,10 +90,10 @@ def find_foreign_metadata(
 @dataclass(slots=True)
 class _DropList:
     rounds: tuple[list[str], ...] = field(default_factory=lambda: ([], [], [], []))
-    """Files to delete, in order. A file goes before the one that names it, so a killed drop can find what is left."""
+    """The files to delete, in order. Each goes before the file that names it, so an interrupted drop can resume."""
     size: int = 0
     borrowed: int = 0
-    strays: list[str] = field(default_factory=list)
+    unrelated: list[str] = field(default_factory=list)
 
     @property
     def files(self) -> int:
@@ -95,40 +101,48 @@ class _DropList:
 
 
 def _list_files(table: PendingDrop) -> _DropList:
-    doomed = _DropList()
+    to_delete = _DropList()
     if table.metadata is None:
-        return doomed
+        return to_delete
     own = tuple(locations.canonical(folder) + "/" for folder in table.folders)
     rounds = {}
-    for each in reach(table.storage, table.metadata, table.metadata_location, tolerant=True):
+    for each in reachable_files(table.storage, table.metadata, table.metadata_location, tolerant=True):
         place = locations.canonical(each.location)
         if place.startswith(own):
             rounds[place] = _ROUND_OF.get(each.kind, _LISTS_AND_LOG)
-        elif each.kind in (Kind.DATA, Kind.DELETES):
-            doomed.borrowed += 1
+        elif each.kind in (FileKind.DATA, FileKind.DELETES):
+            to_delete.borrowed += 1
     rounds[locations.canonical(table.metadata_location)] = _CURRENT_METADATA
     swept = tuple(f"{locations.canonical(table.location)}/{folder}/" for folder in SWEPT_FOLDERS)
     for folder in table.folders:
-        # In order of name, the oldest metadata files go first, and a kill leaves no gap in the table's history.
+        # Sorting by name deletes the oldest metadata files first, so a kill leaves no gap in the history.
         for file in sorted(table.storage.list_files(folder), key=lambda each: each.location):
             place = locations.canonical(file.location)
             if place in rounds or place.startswith(swept):
-                doomed.rounds[rounds.get(place, _LEAVES)].append(file.location)
-                doomed.size += file.size
+                to_delete.rounds[rounds.get(place, _LEAVES)].append(file.location)
+                to_delete.size += file.size
             else:
-                doomed.strays.append(file.location)
-    return doomed
+                to_delete.unrelated.append(file.location)
+    return to_delete
 
 
 def scope(catalog: Catalog, name: TableName, table: Table | None) -> DropScope:
-    found = remains(catalog, name, table)
+    """Count the files that dropping the table with its data would delete, and those that it would leave."""
+    found = _pending_drop(catalog, name, table)
     if any(map(locations.is_store_root, found.folders)):
         return DropScope(found.folders)  # it will be blocked: do not list a whole bucket first
     if found.out_of_reach:
         return DropScope(found.folders, out_of_reach=True)
-    doomed = _list_files(found)
+    to_delete = _list_files(found)
     by_server = table is not None and catalog.server_purges(table)
-    return DropScope(found.folders, doomed.files, doomed.size, doomed.borrowed, len(doomed.strays), by_server=by_server)
+    return DropScope(
+        found.folders,
+        to_delete.files,
+        to_delete.size,
+        to_delete.borrowed,
+        len(to_delete.unrelated),
+        by_server=by_server,
+    )
 
 
 def drop_table(catalog: Catalog, name: TableName, table: Table | None, step: DropTable, job: Job) -> Done:
@@ -136,30 +150,31 @@ def drop_table(catalog: Catalog, name: TableName, table: Table | None, step: Dro
         planned, table = table, reload(catalog, table)
         if (table.location(), table.properties) != (planned.location(), planned.properties):
             raise Conflict("the table changed meanwhile")
-    found = remains(catalog, name, table)
+    found = _pending_drop(catalog, name, table)
     # Once a server has purged the metadata, nothing says which files were the table's.
     before = _list_files(found) if step.by_server else None
     if table is not None:
         intent = Intent(step.identity, step.with_data, found.location, found.metadata_location)
-        _record(catalog, name, lambda properties: drop_trace.begin(properties, name[-1], intent))
+        _update_trace(catalog, name, lambda properties: drop_trace.begin(properties, name[-1], intent))
         catalog.drop(table, purge=step.by_server)
     if step.with_data and found.out_of_reach:
         message = f"dropped; whatever is left in {found.location} stays, since no credentials open it"
     elif step.with_data:
-        doomed = before or _list_files(found)
+        to_delete = before or _list_files(found)
         owner = Ownership(found.folders, gc_enabled=found.metadata is None or gc_enabled(found.metadata.properties))
-        message = purge(found.storage, name, doomed.rounds, doomed.size, owner, job)
+        message = purge(found.storage, name, to_delete.rounds, to_delete.size, owner, job)
     else:
         message = f"dropped, with its files kept; {how_to_register(show_table(name), found.metadata_location)}"
-    _record(catalog, name, lambda properties: drop_trace.finish(properties, name[-1], step.identity))
+    _update_trace(catalog, name, lambda properties: drop_trace.finish(properties, name[-1], step.identity))
     return Done(message)
 
 
 def forget_drop(catalog: Catalog, name: TableName) -> None:
-    _record(catalog, name, lambda properties: ({}, drop_trace.forget(properties, name[-1])))
+    """Remove the namespace's record of an earlier drop of a table with this name."""
+    _update_trace(catalog, name, lambda properties: ({}, drop_trace.forget(properties, name[-1])))
 
 
-def _record(catalog: Catalog, name: TableName, edit: Callable[[dict[str, str]], drop_trace.Edit]) -> None:
+def _update_trace(catalog: Catalog, name: TableName, edit: Callable[[dict[str, str]], drop_trace.Edit]) -> None:
     if catalog.keeps_namespace_properties:
         updates, removals = edit(catalog.namespace_properties(name[:-1]))
         if updates or removals:

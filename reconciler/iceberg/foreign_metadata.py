@@ -1,7 +1,8 @@
 """Finds the metadata files, in a table's folders, that another table or another catalog has written.
 
-Each metadata file logs the files before it. Following the logs back from the current file gives the table's own
-history. What is left is another table's, a failed commit, or a line of commits that a second catalog has made.
+Each metadata file has a log of the files before it. Following these logs back from the current file gives the table's
+own history. Any other metadata file belongs to another table, to a failed commit, or to commits that were made through
+a second catalog.
 """
 
 import re
@@ -14,7 +15,7 @@ from pyiceberg.table.metadata import TableMetadata
 from reconciler.catalogs.metadata_file import Json, decode, read_metadata
 from reconciler.core.history import read_history
 from reconciler.iceberg.origin import ORIGIN
-from reconciler.iceberg.reach import reach
+from reconciler.iceberg.reachable import reachable_files
 from reconciler.ownership.questions import FileUse, ForeignFile
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.paths import PathNormalizer
@@ -35,9 +36,10 @@ def is_metadata_file(location: str) -> bool:
 def find_foreign_metadata(
     storage: Storage, folders: tuple[str, ...], load: Load, fingerprint: str
 ) -> tuple[ForeignFile, ...]:
-    """`load` gives the table's metadata and its file. It runs after the listing, so it knows every listed commit.
+    """Return the metadata files in `folders` that are not part of the table's own history.
 
-    The name of each metadata file that we write holds our catalog's `fingerprint`.
+    `load` returns the table's metadata and its location. It is called after the listing, so that it includes every
+    listed commit. `fingerprint` identifies our catalog, and is part of the name of each metadata file that we write.
     """
     listed = [file for folder in folders for file in storage.find_files(folder, is_metadata_file)]
     found = dict(_History(storage, listed, *load()).foreign_files(fingerprint))
@@ -49,13 +51,16 @@ def find_foreign_metadata(
 
 
 def files_in_use(storage: Storage, metadata_files: tuple[str, ...]) -> FileUse:
-    """A manifest that is missing is passed over, because no catalog can read the files that it named."""
+    """Find the files that these metadata files reference.
+
+    A missing manifest is skipped, because no catalog can read the files that it named.
+    """
     path, users = PathNormalizer(storage).path, {}
     for location in metadata_files:
         user = f"{location}, a metadata file that another catalog may point at"
         users[path(location)] = user
         if decode(storage.read(location)).get("snapshots"):
-            reached = reach(storage, read_metadata(storage, location), location, tolerant=True)
+            reached = reachable_files(storage, read_metadata(storage, location), location, tolerant=True)
             users |= {path(file.location): user for file in reached}
     return FileUse(lambda location: users.get(path(location)))
 
@@ -67,7 +72,7 @@ class _History:
     metadata: TableMetadata
     current: str
     explained: set[str] = field(default_factory=set)
-    """The files that some newer file logs, as `PathNormalizer.path` spells them."""
+    """The files that a newer metadata file has in its log, normalized with `PathNormalizer.path`."""
 
     def __post_init__(self) -> None:
         self._path = PathNormalizer(self.storage).path
@@ -86,26 +91,38 @@ class _History:
             heads = _heads(document)
             adds_snapshot = not heads.keys() <= self._snapshots
             if identity.lower() != str(self.metadata.table_uuid):
-                if not is_abandoned_start(self.storage, file.location, self.metadata.properties.get(ORIGIN)):
+                if not is_abandoned_create(self.storage, file.location, self.metadata.properties.get(ORIGIN)):
                     yield file, ForeignFile(file.location, uuid=identity)
             elif f"-{fingerprint[:8]}-" in path.rpartition("/")[2]:
-                pass  # our own commit, which failed or which an earlier metadata file was registered over
+                pass  # our own commit: it failed, or the table was registered again from an earlier file
             elif not adds_snapshot and ours.isdisjoint(parents) and document.get("last-updated-ms", 0) <= began:
-                pass  # the table's own past, from before files that have been deleted
-            elif heads and not any(each is None or self.storage.size(each) for each in heads.values()):
+                pass  # the table's own history, cut off from the log because the files in between were deleted
+            elif self._has_lost_its_lists(heads):
                 continue  # nobody can read it, but its parent may still be in use
             else:
-                failed = not adds_snapshot and bool(parents) and parents[-1] in ours and not self._is_an_apply(document)
+                failed = (
+                    not adds_snapshot
+                    and bool(parents)
+                    and parents[-1] in ours
+                    and not self._is_written_by_reconcile(document)
+                )
                 yield file, ForeignFile(file.location, other_table=False, like_a_failed_alter=failed)
             self._follow(file.location, document)
 
-    def _is_an_apply(self, document: Json) -> bool:
+    def _has_lost_its_lists(self, heads: dict[int, str | None]) -> bool:
+        """Whether the manifest list of every branch and tag is missing."""
+        return bool(heads) and not any(each is None or self.storage.size(each) for each in heads.values())
+
+    def _is_written_by_reconcile(self, document: Json) -> bool:
         """Whether reconcile wrote the file, for another catalog, as when it adopts a registered copy."""
         parent = self._read(document["metadata-log"][-1]["metadata-file"]) or document
         return read_history(document.get("properties", {})) != read_history(parent.get("properties", {}))
 
     def _follow(self, location: str, document: Json | None) -> int:
-        """Explain a file and all that came before it, reading one file for each full log. Returns the oldest's time."""
+        """Mark a file and all its predecessors as explained, and return the time of the oldest.
+
+        Only the earliest file of each metadata log has to be read.
+        """
         self.explained.add(self._path(location))
         oldest: int = document.get("last-updated-ms", 0) if document else 0
         while document:
@@ -139,8 +156,11 @@ def _heads(document: Json) -> dict[int, str | None]:
     return {each["snapshot-id"]: each.get("manifest-list") for each in snapshots if each["snapshot-id"] in ids}
 
 
-def is_abandoned_start(storage: Storage, location: str, origin: str | None) -> bool:
-    """A table's first metadata file is written before the catalog hears of it, so a kill can leave one behind."""
+def is_abandoned_create(storage: Storage, location: str, origin: str | None) -> bool:
+    """Whether the file was left by a killed write, or by a killed attempt to create the table with this `origin`.
+
+    A table's first metadata file is written before the table is added to the catalog, so a kill can leave it behind.
+    """
     name = location.rpartition("/")[2]
     if re.fullmatch(DRAFT_NAME, name):
         return True
@@ -150,4 +170,4 @@ def is_abandoned_start(storage: Storage, location: str, origin: str | None) -> b
     try:
         return bool(decode(content).get("properties", {}).get(ORIGIN) == origin)
     except (ValueError, EOFError):
-        return True  # cut short, so no catalog points at it
+        return True  # the file is truncated, so no catalog points at it

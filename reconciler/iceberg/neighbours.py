@@ -14,7 +14,7 @@ from reconciler.core.properties import NAME_MAPPING, gc_enabled, own_folders
 from reconciler.core.secrets import one_line
 from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests.entries import paths_outside
-from reconciler.iceberg.reach import manifests_of, metadata_files, reach
+from reconciler.iceberg.reachable import manifests_of, metadata_files, reachable_files
 from reconciler.ownership.questions import Neighbour, Unreadable
 from reconciler.remote.retries import will_pass
 from reconciler.runtime.threads import workers
@@ -30,7 +30,7 @@ class NeighbourGone(ReconcileError):
 
 
 def table_folders(metadata: TableMetadata) -> tuple[str, ...]:
-    """Where a table's own files may lie."""
+    """Return the folders in which a table writes its own files."""
     return own_folders(metadata.location, metadata.properties)
 
 
@@ -40,12 +40,12 @@ def _folder_of(location: str) -> str:
 
 @dataclass(eq=False)
 class Surveyed:
-    """A table as the survey found it, with as much of its metadata as it takes to find the files that it borrows."""
+    """A table that the survey found, with the metadata needed to find its files outside its own folders."""
 
     neighbour: Neighbour
     catalog: Catalog
     shows_borrowing: bool = False
-    """Its metadata has the marks that add_files, Spark's snapshot procedure and cloning leave."""
+    """True if its metadata shows signs of add_files, Spark's snapshot procedure or cloning."""
     problem: Exception | None = None
     """Why its metadata or manifests could not be read."""
     storage: Storage | None = None
@@ -74,16 +74,16 @@ class Surveyed:
         return {folder for folder in found if not _is_in(self.neighbour.folders, folder)}
 
     def _was_purged(self) -> bool:
-        """Whether a table that has lost its name and its manifests was dropped with its files, and not renamed."""
+        """Whether a table whose name and manifests are both gone was dropped with its files, rather than renamed."""
         assert self.storage is not None
         return self.storage.size(self.neighbour.metadata_location or "") is None
 
     def files(self) -> list[str]:
-        """Every file that it reaches now. Its earlier metadata files are left out, since no query reads them."""
+        """Return every file that the table references now, except earlier metadata files, which no query reads."""
         table = self._reload()
         logged = {file.location for file in metadata_files(table.metadata, None)}
         storage = self.catalog.storage(table)
-        reached = [file.location for file in reach(storage, table.metadata, table.metadata_location)]
+        reached = [file.location for file in reachable_files(storage, table.metadata, table.metadata_location)]
         require_whole_lists(storage, table.metadata, table.metadata.snapshots)
         return [location for location in reached if location not in logged]
 
@@ -115,7 +115,8 @@ def _surveyed(catalog: Catalog, table: Table, name: TableName, where: str) -> Su
     list_folders = {_folder_of(snapshot.manifest_list) for snapshot in metadata.snapshots}
     past_folders = list_folders | {_folder_of(entry.metadata_file) for entry in metadata.metadata_log}
     marked = NAME_MAPPING in table.properties or not gc_enabled(table.properties)
-    # An append keeps all of its parent's files, so a stream's thousands of snapshots come down to a few.
+    # An append keeps all of its parent's files, so the parent need not be read. This reduces the thousands of snapshots
+    # of a streaming table to a few.
     covered = {
         s.parent_snapshot_id for s in metadata.snapshots if s.summary and s.summary.operation == Operation.APPEND
     }
@@ -140,7 +141,7 @@ class Survey:
 def survey(catalog: Catalog, where: str) -> Survey:
     """Load every table of the catalog, of any format. `where` names the catalog in messages."""
 
-    def look(name: TableName) -> Surveyed | None:
+    def load(name: TableName) -> Surveyed | None:
         try:
             table = catalog.load(name)
         except (ReconcileError, OSError) as error:
@@ -154,7 +155,7 @@ def survey(catalog: Catalog, where: str) -> Survey:
     for _ in range(_LISTINGS):
         names = [name for name in catalog.list_tables(unlistable) if name not in loaded]
         with workers(catalog.concurrency) as pool:
-            loaded |= {each.neighbour.name: each for each in pool.map(look, names) if each}
+            loaded |= {each.neighbour.name: each for each in pool.map(load, names) if each}
         if loaded.keys() >= set(names):
             break
     tables = list(loaded.values())

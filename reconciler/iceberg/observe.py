@@ -1,4 +1,4 @@
-"""A loaded table as a `LiveTable`. It reads nothing beyond the metadata file."""
+"""Converts a loaded Iceberg table into a `LiveTable`, reading nothing but its metadata file."""
 
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Snapshot
@@ -46,5 +46,6 @@ def observe(name: TableName, table: Table) -> LiveTable:
 
 
 def summary_total(snapshot: Snapshot, key: str) -> int | None:
+    """Return a count from the snapshot's summary, or None if it is missing or not a number."""
     value = snapshot.summary.additional_properties.get(key, "") if snapshot.summary else ""
     return int(value) if value.isdigit() else None

@@ -36,7 +36,7 @@ def _warehouse_hash(catalog: Catalog) -> str:
 
 
 def catalog_property(catalog: Catalog, name: TableName, properties: Mapping[str, str]) -> dict[str, str]:
-    """The property to commit to a table that has `properties`: none, if the table names its catalog already.
+    """Return the property that records the table's catalog, or nothing if `properties` already has it.
 
     The namespace is marked too, so that the catalog is recognised if its address or its environment's name changes.
     """
@@ -59,6 +59,7 @@ def catalog_property(catalog: Catalog, name: TableName, properties: Mapping[str,
 
 
 def table_origin(catalog: Catalog, table: Table) -> Origin:
+    """Work out whether the table belongs to this catalog, and whether reconcile created it here."""
     name, here = table.name(), catalog.environment_name
     if CATALOG not in table.properties:
         return Origin(here, created_here=_was_created_here(catalog, name, table.properties))
@@ -66,7 +67,7 @@ def table_origin(catalog: Catalog, table: Table) -> Origin:
         stored = StoredCatalog.model_validate_json(table.properties[CATALOG])
     except ValueError as error:
         raise ReconcileError(f"the table property {CATALOG} is damaged: unset it") from error
-    # A restored dump of a catalog has its namespaces' marks too, but another environment or another warehouse.
+    # A catalog that was restored from a dump has the same namespace marks, but it has another environment or warehouse.
     has_moved = stored.environment == here and stored.warehouse == _warehouse_hash(catalog)
     may_be_here = has_moved or stored.id == catalog.fingerprint_in(stored.environment)
     if stored.id == catalog.fingerprint or (may_be_here and _has_mark(catalog, stored.id)):
@@ -76,7 +77,7 @@ def table_origin(catalog: Catalog, table: Table) -> Origin:
 
 @lru_cache(maxsize=8)
 def _has_mark(catalog: Catalog, fingerprint: str) -> bool:
-    """Whether we have written to this catalog under `fingerprint`. One that keeps no marks is believed."""
+    """Whether we have written to this catalog under `fingerprint`. True if it cannot store namespace properties."""
     for namespace in catalog.list_namespaces({}):
         with contextlib.suppress(ReconcileError):
             if f"{CATALOG}.{fingerprint}" in catalog.namespace_properties(namespace):
@@ -85,7 +86,7 @@ def _has_mark(catalog: Catalog, fingerprint: str) -> bool:
 
 
 def _was_created_here(catalog: Catalog, name: TableName, properties: Mapping[str, str]) -> bool:
-    """The hash holds the name, so during a rename the record's former name is tried too."""
+    """The origin hash includes the table's name, so during a rename the former name in the record is tried too."""
     record = read_record(properties)
     names = [show_table(name), *([record.table] if record else [])]
     return properties.get(ORIGIN) in [_hash(catalog, each) for each in names]

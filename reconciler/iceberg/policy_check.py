@@ -1,7 +1,7 @@
-"""Checks after a commit that deletes, for what a REST catalog cannot assert before it.
+"""Checks, after a commit that removes rows or snapshots, that the table's policy did not change meanwhile.
 
-A REST commit can require refs, schemas and specs to be unchanged, but not properties, which hold the policy. So an
-apply can lengthen retention in the moment between our last look and our commit. Other catalogs refuse that commit.
+A REST commit can require that refs, schemas and specs are unchanged, but not properties, which hold the policy. So
+another apply can lengthen retention between our last load and our commit. Other catalogs reject such a commit.
 """
 
 from collections.abc import Collection
@@ -59,9 +59,9 @@ def hold_if_policy_changed(catalog: Catalog, planned: Table, now: Table, stamp: 
 def hold_files(
     catalog: Catalog, table: Table, stamp: RunStamp, reason: str, metadata_location: str | None = None
 ) -> UnknownOutcome:
-    """Stop later runs from deleting the table's files too, and return the error that ends this run's work on it.
+    """Set a table property that stops later runs from deleting files. Return the error for the caller to raise.
 
-    `metadata_location` is a metadata file that still has what was lost.
+    `metadata_location` is a metadata file from which the user can recover what was lost.
     """
     if metadata_location:
         reason += f". To get back what was lost, register the table from {metadata_location}"

@@ -1,4 +1,4 @@
-"""Commits a snapshot that swaps data files for others, beside whatever else writes to the table."""
+"""Commits a snapshot that replaces data files, safely beside concurrent writers."""
 
 import contextlib
 import secrets
@@ -32,28 +32,29 @@ from reconciler.maintenance.compaction.deletes import DeleteIndex, dangling, pla
 from reconciler.storage.deletion import Ownership, delete_files
 from reconciler.storage.fetch import MissingMetadata
 
-__all__ = ["NewFile", "Rewrite", "commit_rewrite"]
-
 
 @dataclass(frozen=True, slots=True)
 class Rewrite:
     read: Inventory
-    """The files, and so the deletes, from which `added` was made."""
+    """The data and delete files of the snapshot from which `added` was written."""
     removed: Sequence[DataFile] = ()
-    """Data files of `read`. Delete files go by themselves, once they apply to nothing."""
+    """Data files of `read`. Delete files are removed automatically, once they apply to no data file."""
     added: Sequence[NewFile] = ()
     operation: Literal["replace", "overwrite", "delete"] = "replace"
-    """`replace` keeps every row, and `delete` drops whole files whatever has been deleted from them."""
+    """`replace` keeps every row. `delete` removes whole files, so concurrent deletes on them are no conflict."""
     branches: tuple[str, ...] = (MAIN_BRANCH,)
-    """They share one head, and all get the new snapshot."""
+    """The branches that get the new snapshot. They must all point at the same snapshot."""
     summaries: Callable[[Table], Sequence[Mapping[str, str]]] | None = None
-    """For an empty rewrite: one snapshot is added for each, with these entries in its summary. It is called for each
+    """For a rewrite with no files: returns the extra summary entries of each snapshot to add. It is called on each
     attempt, with the table that the attempt builds on."""
 
 
 def commit_rewrite(catalog: Catalog, table: Table, rewrite: Rewrite, stamp: RunStamp, steps: Sequence[str]) -> Table:
-    """`Conflict` if the rewrite no longer holds. The caller deletes `added` after any error but `UnknownOutcome`."""
-    producer = _Producer(catalog, table, rewrite)
+    """Commit the rewrite, and return the table afterwards. Raise `Conflict` if another commit has invalidated it.
+
+    After any error except `UnknownOutcome`, the caller deletes the files in `rewrite.added`.
+    """
+    producer = _SnapshotProducer(catalog, table, rewrite)
     require_stored(catalog.storage(table), {new.path: new.size for new in rewrite.added})
     # Writing the files may have taken long, and a REST catalog would not tell us of a new branch or a new policy.
     current = reload(catalog, table) if rewrite.added else table
@@ -72,26 +73,26 @@ def commit_rewrite(catalog: Catalog, table: Table, rewrite: Rewrite, stamp: RunS
 
 
 @dataclass(slots=True)
-class _Try:
+class _AttemptFiles:
     snapshot_id: int
     files: dict[str, int]
     """The size of each manifest and manifest list that was written."""
     manifests: Manifests
 
 
-class _Producer:
+class _SnapshotProducer:
     def __init__(self, catalog: Catalog, table: Table, rewrite: Rewrite) -> None:
         self._catalog, self._rewrite = catalog, rewrite
         self._storage = catalog.storage(table)
         self._folder = metadata_folder(table.location(), table.properties)
         # Shared by all the commits from one inventory, so that each decodes only what other writers have added.
         self._known: Manifests = {} if rewrite.read.handle is None else rewrite.read.handle
-        self._tries: list[_Try] = []
-        self._reviewed = _held_for(table)
+        self._attempts: list[_AttemptFiles] = []
+        self._known_audits = _pending_audits(table)
 
     @property
     def snapshot_ids(self) -> list[int]:
-        return [each.snapshot_id for each in self._tries]
+        return [each.snapshot_id for each in self._attempts]
 
     def build(self, table: Table) -> Attempt:
         metadata, rewrite, branches = table.metadata, self._rewrite, self._branches(table)
@@ -102,19 +103,12 @@ class _Producer:
         if parent is None or not {new.spec_id for new in rewrite.added} <= metadata.specs().keys():
             raise Conflict("the table's snapshot or partition spec was removed meanwhile")
         current = self._load(table, parent)
-        paths = {file.path for file in rewrite.removed}
-        removed = _still_live(rewrite.removed, paths, current)
         added = [as_data_file(new, rewrite.read.sequence) for new in rewrite.added]
-        deletes = live_files(current, deletes=True)
-        if rewrite.operation != "delete":
-            _check_deletes(rewrite, added, deletes)
-        if deletes:
-            left = [file for file in live_files(current, deletes=False) if file.path not in paths]
-            removed += dangling(Inventory(data=(*left, *added), deletes=deletes))
-            paths = {file.path for file in removed}
+        removed = _files_to_remove(rewrite, added, current)
+        paths = {file.path for file in removed}
 
-        attempt = _Try(secrets.randbits(63), {}, {})
-        self._tries.append(attempt)
+        attempt = _AttemptFiles(secrets.randbits(63), {}, {})
+        self._attempts.append(attempt)
         sequence = metadata.next_sequence_number()
         name = uuid.uuid4()
 
@@ -127,24 +121,16 @@ class _Producer:
         writer = ManifestWriter(metadata, attempt.snapshot_id, sequence, save)
         # With the sequence number of the snapshot that was read, an equality delete made since then still applies.
         writer.add(rewrite.added, rewrite.read.sequence)
-        untouched = {}
-        for listed, manifest in current.items():
-            uncounted = None in (listed.added_rows_count, listed.added_files_count, listed.added_snapshot_id)
-            if paths.isdisjoint(manifest.paths) and not (uncounted and metadata.format_version > 1):
-                untouched[listed] = manifest
-            else:
-                writer.carry(listed, manifest, paths)
+        untouched = _carry_over(writer, current, paths)
         attempt.manifests = writer.close() | untouched
 
-        summary, time = (
-            _summary(added, removed, attempt.manifests) | ENGINE,
-            next_timestamp(metadata, parent.snapshot_id),
-        )
+        summary = _summary(added, removed, attempt.manifests) | ENGINE
+        time = next_timestamp(metadata, parent.snapshot_id)
         updates: list[TableUpdate] = []
         head = parent.snapshot_id
         for number, entries in enumerate(summaries):
             id_ = secrets.randbits(63) if number else attempt.snapshot_id
-            list_name = f"snap-{id_}-{len(self._tries)}-{name}.avro"
+            list_name = f"snap-{id_}-{len(self._attempts)}-{name}.avro"
             snapshot = Snapshot.model_validate(
                 {
                     "snapshot-id": id_,
@@ -167,12 +153,12 @@ class _Producer:
         return Attempt([AssertRefSnapshotId(ref=each, snapshot_id=parent.snapshot_id) for each in branches], updates)
 
     def _branches(self, table: Table) -> tuple[str, ...]:
-        """The branches that the commit moves. `Conflict` if it would strand an audit that began during the rewrite."""
+        """Return the branches to move. Raise `Conflict` if moving main would make new audit work unpublishable."""
         branches = self._rewrite.branches
-        if MAIN_BRANCH in branches and (begun := _held_for(table) - self._reviewed):
+        if MAIN_BRANCH in branches and (begun := _pending_audits(table) - self._known_audits):
             raise Conflict(f"{min(begun)} has been written meanwhile, and waits to be published")
         if branches == (MAIN_BRANCH,) and self._rewrite.operation == "replace" and wap_enabled(table.properties):
-            # An audit branch that is level with main moves along, with the same rows, so it can still be published.
+            # An audit branch at main's snapshot moves with main. Its rows stay the same, and it can still be published.
             return tuple(timeline(table.metadata).branches_at_main()) or branches
         return branches
 
@@ -188,23 +174,51 @@ class _Producer:
         return current
 
     def finish(self, table: Table) -> None:
-        landed = next((each for each in self._tries if table.snapshot_by_id(each.snapshot_id)), None)
+        landed = next((each for each in self._attempts if table.snapshot_by_id(each.snapshot_id)), None)
         if landed:  # otherwise it has expired already, and its manifests may live on in later snapshots
             self._known.clear()
             self._known.update(landed.manifests)
             self.discard_all_but(landed)
 
-    def discard_all_but(self, landed: _Try | None) -> None:
-        """No snapshot ever named these files, so `gc.enabled` has no say. Any that stay are orphans."""
-        files = [location for each in self._tries if each is not landed for location in each.files]
+    def discard_all_but(self, landed: _AttemptFiles | None) -> None:
+        """Delete the manifests and lists of failed attempts. Any that cannot be deleted become orphan files.
+
+        `gc.enabled` does not apply, because no snapshot has ever referenced them.
+        """
+        files = [location for each in self._attempts if each is not landed for location in each.files]
         if files:
             with contextlib.suppress(OSError, ReconcileError):
                 delete_files(self._storage, files, Ownership.of_uncommitted(self._folder))
 
 
-def _held_for(table: Table) -> set[str]:
-    """The unpublished work that another commit to main would strand."""
+def _pending_audits(table: Table) -> set[str]:
+    """Name the write-audit-publish work that could no longer be published after another commit to main."""
     return {each.name for each in timeline(table.metadata).unpublished() if each.holds_main}
+
+
+def _files_to_remove(rewrite: Rewrite, added: list[DataFile], current: Manifests) -> list[DataFile]:
+    """Validate the rewrite against `current`. Return its inputs, and the delete files that will apply to nothing."""
+    paths = {file.path for file in rewrite.removed}
+    removed = _still_live(rewrite.removed, paths, current)
+    deletes = live_files(current, deletes=True)
+    if rewrite.operation != "delete":
+        _check_deletes(rewrite, added, deletes)
+    if deletes:
+        left = [file for file in live_files(current, deletes=False) if file.path not in paths]
+        removed += dangling(Inventory(data=(*left, *added), deletes=deletes))
+    return removed
+
+
+def _carry_over(writer: ManifestWriter, current: Manifests, removed: set[str]) -> Manifests:
+    """Rewrite the manifests that hold a removed file, or lack the counts that format 2 requires. Return the others."""
+    untouched = {}
+    for listed, manifest in current.items():
+        uncounted = None in (listed.added_rows_count, listed.added_files_count, listed.added_snapshot_id)
+        if removed.isdisjoint(manifest.paths) and not (uncounted and writer.metadata.format_version > 1):
+            untouched[listed] = manifest
+        else:
+            writer.carry(listed, manifest, removed)
+    return untouched
 
 
 def _still_live(inputs: Sequence[DataFile], paths: set[str], current: Manifests) -> list[DataFile]:
@@ -227,7 +241,10 @@ def _still_live(inputs: Sequence[DataFile], paths: set[str], current: Manifests)
 
 
 def _check_deletes(rewrite: Rewrite, added: list[DataFile], now: Sequence[DataFile]) -> None:
-    """Compares the deletes that were read with those of today, so rollbacks and expired snapshots hide nothing."""
+    """Raise `Conflict` if the deletes that apply to the rewritten rows have changed since those were read.
+
+    This compares the delete files then and now, not the history, so rollbacks and expired snapshots hide nothing.
+    """
     before, after = ({(each.path, each.sequence): each for each in files} for files in (rewrite.read.deletes, now))
     if before.keys() == after.keys():
         return
@@ -260,7 +277,7 @@ def _tally(files: Sequence[DataFile]) -> dict[str, int]:
 
 
 def _summary(added: list[DataFile], removed: list[DataFile], manifests: Manifests) -> dict[str, str]:
-    """Totals are counted, not carried forward, so they are right even if the parent's were missing."""
+    """Build the snapshot's summary. Totals are counted afresh, so they are right even if the parent has none."""
     summary = {f"added-{key}": number for key, number in _tally(added).items() if number}
     for key, number in _tally(removed).items():
         if number:

@@ -1,4 +1,4 @@
-"""Compacts a table through Spark, until the next plan has nothing left to ask."""
+"""Compacts a table through Spark, in several rounds if needed, so that the next plan is empty."""
 
 from dataclasses import replace
 from itertools import takewhile
@@ -9,7 +9,7 @@ from pyiceberg.table.snapshots import Operation, ancestors_of
 from reconciler.catalogs.catalog import Catalog
 from reconciler.catalogs.uploads import find_unstored
 from reconciler.core.errors import ReconcileError
-from reconciler.core.files import Inventory
+from reconciler.core.files import DataFile, Inventory
 from reconciler.core.names import show_table
 from reconciler.core.plan import Done
 from reconciler.core.project import Environment
@@ -40,7 +40,7 @@ def run(catalog: Catalog, environment: Environment, step: Compact, rule_context:
     first = inventory = rule_context.facts[LiveFiles()]
     request, work = step, select(step, live, first)
     planned = {file.path for file in work.files}
-    limited, gone, checked = False, set[str](), set[str]()
+    limited, gone, checked = False, list[DataFile](), set[str]()
     require_whole_lists(catalog.storage(table), table.metadata, filter(None, [table.current_snapshot()]))
     with job.progress(f"{show_table(live.name)}: compacting in Spark", step.size, "bytes") as advance:
         for _ in range(_ROUNDS):
@@ -56,29 +56,39 @@ def run(catalog: Catalog, environment: Environment, step: Compact, rule_context:
             require_matching_columns(catalog.storage(table), table, unchecked)
             checked.update(file.path for file in unchecked)
             require_same_table(environment, live.name, inventory.snapshot_id, job)
-            whole = rewrite_data_files(environment, statement, job)
+            complete = rewrite_data_files(environment, statement, job)
             table = reload(catalog, table)
             before, inventory = inventory, read_inventory(catalog.storage(table), table)
             _require_output_stored(catalog, table, before, inventory, job)
-            gone = {file.path for file in before.data} - {file.path for file in inventory.data}
-            advance(sum(file.size for file in before.data if file.path in gone and file.path in planned))
+            gone = _removed_between(before, inventory)
+            advance(sum(file.size for file in gone if file.path in planned))
             request = replace(step, all=False, moved_size=0)
             work = select(request, live, inventory)
-            limited = most_files is not None or (not whole and not job.budget.has_time())
-            if not whole and not limited:
-                _record(catalog, table, step, first, inventory, job)
+            limited = most_files is not None or (not complete and not job.budget.has_time())
+            if not complete and not limited:
+                _record_history(catalog, table, step, first, inventory, job)
                 raise _unfinished(job)
             if limited or not work.groups or not gone:
                 break
-    _record(catalog, table, step, first, inventory, job)
-    left = {file.path: file for file in inventory.data}
+    _record_history(catalog, table, step, first, inventory, job)
+    return _result(first, inventory, planned, limited=limited, stuck=bool(work.groups) and not gone)
+
+
+def _result(first: Inventory, now: Inventory, planned: set[str], *, limited: bool, stuck: bool) -> Done:
+    """`limited` means that the run's budget applied, and `stuck` that work remains but the last round did none."""
+    left = {file.path for file in now.data}
     waiting = [file for file in first.data if file.path in planned and file.path in left]
-    if work.groups and waiting and not limited and not gone:
+    if stuck and waiting and not limited:
         raise ReconcileError(
             f"Spark left {count(len(waiting), 'file')} unchanged: --debug shows its log. Or use --engine local"
         )
     rest = put_off(len(waiting), sum(file.size for file in waiting))
-    return Done(_summary(first, inventory), rest if limited and waiting else None)
+    return Done(_summary(first, now), rest if limited and waiting else None)
+
+
+def _removed_between(before: Inventory, after: Inventory) -> list[DataFile]:
+    kept = {file.path for file in after.data}
+    return [file for file in before.data if file.path not in kept]
 
 
 def _require_output_stored(catalog: Catalog, table: Table, before: Inventory, now: Inventory, job: Job) -> None:
@@ -93,14 +103,14 @@ def _require_output_stored(catalog: Catalog, table: Table, before: Inventory, no
 
 
 def _row_changes_since(table: Table, snapshot_id: int | None) -> list[str]:
-    """The ids of main's later snapshots that are not mere rewrites."""
+    """Return the ids of the later snapshots on main that may have changed rows."""
     line = ancestors_of(table.current_snapshot(), table.metadata)
     later = takewhile(lambda each: each.snapshot_id != snapshot_id, line)
     return [str(each.snapshot_id) for each in later if not each.summary or each.summary.operation != Operation.REPLACE]
 
 
 def _take_budget(budget: Budget, step: Compact, work: Selection) -> int | None:
-    """How many files Spark may rewrite; None for all."""
+    """Charge the next round to the budget. Return how many files Spark may rewrite, or None for no limit."""
     most_files, size = (None, 0) if budget.bytes_left is None else files_within(budget.bytes_left, step, work)
     return most_files if most_files != 0 and budget.take(size) else 0
 
@@ -110,7 +120,7 @@ def _unfinished(job: Job) -> ReconcileError:
     return ReconcileError(f"Spark {cause}. What it had rewritten is committed, and the next apply goes on from there")
 
 
-def _record(catalog: Catalog, table: Table, step: Compact, first: Inventory, now: Inventory, job: Job) -> None:
+def _record_history(catalog: Catalog, table: Table, step: Compact, first: Inventory, now: Inventory, job: Job) -> None:
     """Adds the step to the history, and removes the delete files that no longer apply to anything."""
     if now.snapshot_id == first.snapshot_id or table.format_version > catalog.limits.max_format_version:
         return

@@ -17,8 +17,6 @@ from reconciler.definition.sql.syntax import (
 from reconciler.definition.steps.table import CreateTable, DropTable
 
 _SPARK_TYPES = {"long": "bigint", "timestamp": "timestamp_ntz", "timestamptz": "timestamp_ltz"}
-
-
 _SAME_IN_SPARK = {"boolean", "int", "float", "double", "decimal", "date", "string", "binary", "variant"}
 
 
@@ -49,7 +47,8 @@ def _create(target: Target, table: Definition) -> Statements:
         f"CREATE TABLE {target.name} {bracketed(column_sql(each, target.type_name) for each in table.columns)}",
         "USING iceberg",
     ]
-    # PARTITIONED BY takes no names, and Spark's own may clash with each other or with a column's.
+    # PARTITIONED BY cannot name its fields, and the names that Spark picks may clash with each other or with a column.
+    # In those cases the fields are added afterwards, with ALTER TABLE.
     names = {column.name for column in table.columns}
     inline = (
         not any(each.name for each in target.declared.partition_by)

@@ -7,7 +7,7 @@ from reconciler.maintenance.markers import read_markers
 from reconciler.maintenance.timeline import MAIN, Ref, SnapshotInfo, Staged, Timeline
 
 ENGINE = {"engine-name": "reconcile"}
-"""In the summary of each snapshot that we make."""
+"""These entries are in the summary of each snapshot that reconcile commits."""
 
 
 def summary_of(snapshot: Snapshot) -> dict[str, str]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from reconciler.iceberg.rehearsal import trial
+from reconciler.iceberg import rehearsal
 from tests.cli.repository import table
 
 TYPES = ["boolean", "float", "decimal(4,4)", "decimal(9,2)", "date", "time", "timestamp", "timestamptz", "uuid"]
@@ -63,14 +63,14 @@ def test_a_lost_file_and_a_misread_value_fail(lake, monkeypatch):
     lake.apply()
     lake.append("ods.orders", [{"id": 1, "total": 31337}])
     lake.declare(table("ods.orders", "coupon int"))
-    first_rows = trial._first_rows
+    first_rows = rehearsal._first_rows
 
     def misread(source, file, most):
         rows = first_rows(source, file, most)
         return rows.set_column(2, "coupon", pa.array([31337])) if "coupon" in rows.column_names else rows
 
     with monkeypatch.context() as patch:
-        patch.setattr(trial, "_first_rows", misread)
+        patch.setattr(rehearsal, "_first_rows", misread)
         assert rehearse(lake, status=1)[0]["reason"].endswith("would read other values in coupon")
     (file := next(lake.warehouse.rglob("*.parquet"))).unlink()
     assert file.name in rehearse(lake, status=1)[0]["reason"]

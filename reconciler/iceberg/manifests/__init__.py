@@ -1,4 +1,4 @@
-"""Manifests and manifest lists: read by field id, and rewritten without decoding what is only carried over."""
+"""Reads manifests and manifest lists by field id, and rewrites them without decoding unchanged entries."""
 
 from reconciler.iceberg.manifests.inventory import files_without, read_inventory, specs_in_use
 

@@ -1,7 +1,7 @@
-"""Avro files as Iceberg uses them: fields go by id, and a reader passes over those it does not want.
+"""Reads and writes Avro files as Iceberg uses them: fields are found by id, and unwanted fields are skipped.
 
-General Avro libraries build every statistic of every entry, which is most of a manifest, and cannot say where a record
-starts and ends, which is what lets us copy one byte for byte.
+General Avro libraries decode every statistic of every entry, which is most of a manifest. They also cannot say where a
+record starts and ends, which we need in order to copy it byte for byte.
 """
 
 import bz2
@@ -49,7 +49,7 @@ class Container:
 
 @contextmanager
 def decoding(location: str, tolerant: bool = False) -> Iterator[None]:
-    """If `tolerant`, damage only ends the block."""
+    """Report a decoding error as a damaged file. If `tolerant`, just leave the `with` block instead."""
     try:
         yield
     except (EOFError, ValueError, LookupError, OverflowError, struct.error, zlib.error) as error:
@@ -196,7 +196,7 @@ def record_reader(
 
 
 def reader(schema: Schema, keep: bool = True) -> Reader:
-    """Unless `keep`, it only moves the decoder on, and what it returns means nothing."""
+    """Build a reader for a type. Unless `keep`, the reader only skips the value, and its result is meaningless."""
     if isinstance(schema, str):
         return _PRIMITIVES[schema]
     if isinstance(schema, list):

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from reconciler.core.errors import ReconcileError
 from reconciler.core.files import Content, DataFile, Partition, partition_float
 from reconciler.iceberg.manifests import avro
 from reconciler.iceberg.manifests import schemas as ids
-from reconciler.iceberg.manifests.lists import Listed
+from reconciler.iceberg.manifests.lists import ManifestFile
 from reconciler.storage.fetch import fetch
 from reconciler.storage.filesystem import Storage
 
@@ -27,6 +27,8 @@ Row = dict[int, Any]
 
 _CONTENTS = tuple(Content)
 _START, _END = -100, -101
+_BLOCKS_HELD = 128
+"""A partition's files can be spread over many blocks, which the next partition's files then share."""
 
 
 class Entry(NamedTuple):
@@ -43,8 +45,8 @@ class Entry(NamedTuple):
 class AvroBlock(NamedTuple):
     compressed: bytes
     entries: list[Entry]
-    settled_in: int | None = None
-    """The format version, if we wrote it and it holds only existing files: it fits another manifest as it is."""
+    reusable_in: int | None = None
+    """The format version, if we wrote the block and all its entries are EXISTING. It can then be copied unchanged."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ def _live(container: avro.Container, read: avro.Reader) -> Iterator[tuple[bytes,
         yield compressed, live
 
 
-def _open(content: bytes, listed: Listed) -> avro.Container:
+def _open(content: bytes, listed: ManifestFile) -> avro.Container:
     container = avro.open_container(content)
     # A file cut between two blocks is valid Avro, and its lost entries would look like files that nothing needs.
     promised = sum(filter(None, (listed.added_files_count, listed.existing_files_count, listed.deleted_files_count)))
@@ -135,7 +137,7 @@ def _open(content: bytes, listed: Listed) -> avro.Container:
     return container
 
 
-def spec_of(metadata: TableMetadata, listed: Listed) -> PartitionSpec:
+def spec_of(metadata: TableMetadata, listed: ManifestFile) -> PartitionSpec:
     for spec in metadata.partition_specs:
         if spec.spec_id == listed.partition_spec_id:
             return spec
@@ -146,9 +148,9 @@ def spec_of(metadata: TableMetadata, listed: Listed) -> PartitionSpec:
 
 
 def scan(
-    storage: Storage, manifests: Iterable[Listed], *, counts: bool = False, tolerant: bool = False
-) -> Iterator[tuple[Listed, Row]]:
-    """The `data_file` record of each live entry, always read afresh. Only with `counts` does it hold the counts."""
+    storage: Storage, manifests: Iterable[ManifestFile], *, counts: bool = False, tolerant: bool = False
+) -> Iterator[tuple[ManifestFile, Row]]:
+    """Yield the `data_file` record of each live entry, uncached. Column counts are decoded only with `counts`."""
     by_path = {listed.manifest_path: listed for listed in manifests}
     for location, content in fetch(storage, by_path, tolerant=tolerant):
         listed = by_path[location]
@@ -159,7 +161,7 @@ def scan(
                     yield listed, row[ids.DATA_FILE]
 
 
-def paths_outside(storage: Storage, manifests: Iterable[Listed], folder: str) -> Iterator[str]:
+def paths_outside(storage: Storage, manifests: Iterable[ManifestFile], folder: str) -> Iterator[str]:
     """The path of each live entry that does not start with `folder`, and perhaps of others.
 
     An entry's path is followed by its file format. So a block in which as many paths start with `folder` as it has
@@ -188,7 +190,7 @@ def _referenced_file(row: Row) -> str | None:
     return lower.decode() if lower and lower == upper else None
 
 
-def decode_manifest(content: bytes, listed: Listed, spec: PartitionSpec) -> Manifest:
+def decode_manifest(content: bytes, listed: ManifestFile, spec: PartitionSpec) -> Manifest:
     unpartitioned = all(isinstance(field.transform, VoidTransform) for field in spec.fields)
     partitions: dict[Partition, Partition] = {}
 
@@ -226,3 +228,31 @@ def decode_manifest(content: bytes, listed: Listed, spec: PartitionSpec) -> Mani
         read, layout = _compile(container.schema, tuple(field.field_id for field in spec.fields), False)
         blocks = [AvroBlock(raw, [entry(row) for row in rows]) for raw, rows in _live(container, read) if rows]
     return Manifest(layout, container.codec, blocks)
+
+
+class RecordedStatistics:
+    """The column statistics that manifests record for some files, decoded on demand."""
+
+    def __init__(self, manifests: Iterable[Manifest], paths: Set[str]) -> None:
+        self._places = {
+            entry.file.path: (manifest, block.compressed, entry.start, entry.end)
+            for manifest in manifests
+            if not paths.isdisjoint(manifest.paths)
+            for block in manifest.blocks
+            for entry in block.entries
+            if entry.file.path in paths
+        }
+        self._decompress = lru_cache(_BLOCKS_HELD)(avro.decompress)
+
+    def of(self, path: str) -> Row:
+        """The file's `data_file` record. It is empty if another writer has removed the file meanwhile."""
+        if path not in self._places:
+            return {}
+        manifest, block, start, end = self._places[path]
+        row: Row = _data_file_reader(manifest.layout)(new_decoder(self._decompress(manifest.codec, block)[start:end]))
+        return row
+
+
+@lru_cache(maxsize=64)
+def _data_file_reader(layout: str) -> avro.Reader:
+    return avro.record_reader(avro.parse_schema(layout.encode()))

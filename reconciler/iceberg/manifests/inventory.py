@@ -13,31 +13,31 @@ from reconciler.core.files import Content, DataFile, Inventory
 from reconciler.core.units import MIB
 from reconciler.iceberg.manifests import schemas as ids
 from reconciler.iceberg.manifests.entries import Manifest, decode_manifest, scan, spec_of
-from reconciler.iceberg.manifests.lists import Listed, read_list, read_lists
+from reconciler.iceberg.manifests.lists import ManifestFile, read_list, read_lists
 from reconciler.storage.fetch import fetch, read_in_order
 from reconciler.storage.filesystem import Storage
 
-Manifests = dict[Listed, Manifest]
+Manifests = dict[ManifestFile, Manifest]
 
 _BYTES_PER_ENTRY = 700
 
 
 class _Cache:
-    """Manifests never change, so plan and apply need decode one only once. The least recently used go first."""
+    """An LRU cache of decoded manifests. They never change, so plan and apply decode each only once."""
 
     def __init__(self, limit: int) -> None:
         self._room = limit
-        self._held: OrderedDict[Listed, tuple[Manifest, int]] = OrderedDict()
+        self._held: OrderedDict[ManifestFile, tuple[Manifest, int]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, listed: Listed) -> Manifest | None:
+    def get(self, listed: ManifestFile) -> Manifest | None:
         with self._lock:
             if listed not in self._held:
                 return None
             self._held.move_to_end(listed)
             return self._held[listed][0]
 
-    def put(self, listed: Listed, manifest: Manifest) -> None:
+    def put(self, listed: ManifestFile, manifest: Manifest) -> None:
         weight = listed.manifest_length + _BYTES_PER_ENTRY * len(manifest.files)
         with self._lock:
             if listed not in self._held:
@@ -51,9 +51,9 @@ _cache = _Cache(192 * MIB)
 
 
 def load_manifests(
-    storage: Storage, table: Table, listed: Iterable[Listed], known: Mapping[Listed, Manifest] | None = None
+    storage: Storage, table: Table, listed: Iterable[ManifestFile], known: Mapping[ManifestFile, Manifest] | None = None
 ) -> Manifests:
-    """Those of `listed` that hold live files, in order."""
+    """Decode the manifests in `listed` that hold live files, in order. Those in `known` are not read again."""
     wanted = [each for each in listed if not each.is_empty]
     if len({each.manifest_path for each in wanted}) < len(wanted):
         path = Counter(each.manifest_path for each in wanted).most_common(1)[0][0]
@@ -72,17 +72,17 @@ def load_manifests(
 
 
 def _name_deleted_files(storage: Storage, manifests: list[Manifest]) -> None:
-    """Look into the position delete files whose metadata does not say which data files they are about."""
-    vague = [
+    """Read the position delete files whose metadata does not say which data files they apply to, and record that."""
+    unnamed = [
         (block.entries, position)
         for manifest in manifests
         for block in manifest.blocks
         for position, (file, *_) in enumerate(block.entries)
         if file.content == Content.POSITION_DELETES and file.referenced_file is None and file.format == "PARQUET"
     ]
-    paths = [entries[position].file.path for entries, position in vague]
+    paths = [entries[position].file.path for entries, position in unnamed]
     for (entries, position), named in zip(
-        vague, read_in_order(partial(_positions_by_file, storage), paths), strict=True
+        unnamed, read_in_order(partial(_positions_by_file, storage), paths), strict=True
     ):
         entries[position] = entries[position]._replace(file=replace(entries[position].file, named_files=named))
 
@@ -108,7 +108,7 @@ def live_files(manifests: Manifests, *, deletes: bool) -> tuple[DataFile, ...]:
 
 
 def read_inventory(storage: Storage, table: Table, snapshot_id: int | None = None) -> Inventory:
-    """Of the current snapshot, unless another is named."""
+    """Read the live data and delete files of a snapshot, by default the current one."""
     snapshot = table.current_snapshot() if snapshot_id is None else table.snapshot_by_id(snapshot_id)
     if snapshot is None:
         if snapshot_id is not None:

@@ -1,4 +1,4 @@
-"""Manifest lists."""
+"""Reads and writes manifest lists."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -21,8 +21,8 @@ class FieldSummary(NamedTuple):
     upper_bound: bytes | None
 
 
-class Listed(NamedTuple):
-    """A manifest as its list describes it, under the specification's names. Format 1 may leave the counts out."""
+class ManifestFile(NamedTuple):
+    """A row of a manifest list, with the field names of the Iceberg spec. Format 1 may leave the counts out."""
 
     manifest_path: str
     manifest_length: int
@@ -41,25 +41,25 @@ class Listed(NamedTuple):
     key_metadata: bytes | None
 
     @classmethod
-    def unlisted(cls, location: str, size: int) -> "Listed":
-        """A manifest that no list describes. Its paths can be scanned."""
+    def unlisted(cls, location: str, size: int) -> "ManifestFile":
+        """Describe a manifest that is in no manifest list, well enough to scan it for file paths."""
         return cls(location, size, 0, 0, 0, 0, None, None, None, None, None, None, None, None, None)
 
     @property
     def is_empty(self) -> bool:
-        """It only records files that were removed."""
+        """Whether the manifest has no live files, and only records removed ones."""
         return self.added_files_count == 0 and self.existing_files_count == 0
 
 
 def _summaries(rows: list[dict[int, Any] | None] | None) -> tuple[FieldSummary, ...] | None:
-    """Some engines make every field nullable. What they leave unsaid must not rule out any row."""
+    """Decode partition summaries. Some engines make every field nullable, and a null must not rule out any row."""
     if rows is None or None in rows:
         return None
     return tuple(FieldSummary(row.get(509) is not False, *map(row.get, (518, 510, 511))) for row in rows if row)
 
 
-def _listed(row: dict[int, Any]) -> Listed:
-    return Listed._make(
+def _listed(row: dict[int, Any]) -> ManifestFile:
+    return ManifestFile._make(
         (
             *(row[500], row[501], row[502]),
             *(row.get(field) or 0 for field in (517, 515, 516)),
@@ -76,10 +76,10 @@ def _reader(schema: bytes) -> avro.Reader:
 
 
 # For each writer's schema: the first bytes of a row → the whole row, and what it decoded to.
-_Seen = dict[bytes, dict[bytes, tuple[bytes, Listed]]]
+_Seen = dict[bytes, dict[bytes, tuple[bytes, ManifestFile]]]
 
 
-def _decode(content: bytes, seen: _Seen) -> list[Listed]:
+def _decode(content: bytes, seen: _Seen) -> list[ManifestFile]:
     """Successive lists repeat nearly all their rows, so a row that was seen before is compared, not decoded."""
     container = avro.open_container(content)
     read, known = _reader(container.schema), seen.setdefault(container.schema, {})
@@ -102,11 +102,11 @@ def _decode(content: bytes, seen: _Seen) -> list[Listed]:
 
 
 _file_counts: dict[str, int | None] = {}
-"""What `count_files` says of each list that has been read, so that checking a list costs no second read."""
+"""The result of `count_files` for each list that has been read, so that checking a list needs no second read."""
 _MOST_COUNTS = 200_000
 
 
-def _count_files(rows: list[Listed]) -> int | None:
+def _count_files(rows: list[ManifestFile]) -> int | None:
     counts = [row.added_files_count for row in rows] + [row.existing_files_count for row in rows]
     return None if None in counts else sum(filter(None, counts))  # format 1 may leave the counts out
 
@@ -121,7 +121,7 @@ def count_files(storage: Storage, snapshot: Snapshot) -> int | None:
 
 def read_lists(
     storage: Storage, snapshots: Iterable[Snapshot], *, tolerant: bool = False
-) -> Iterator[tuple[str, int, list[Listed]]]:
+) -> Iterator[tuple[str, int, list[ManifestFile]]]:
     """The location, size and rows of each snapshot's list, in order."""
     seen: _Seen = {}
     summaries = {snapshot.manifest_list: snapshot.summary for snapshot in snapshots}
@@ -129,7 +129,7 @@ def read_lists(
         rows = []
         with avro.decoding(location, tolerant):
             rows = _decode(content, seen)
-            # Cut after its header, a list is valid Avro, and all of the table's files would look unneeded.
+            # A list that is truncated after its header is valid Avro, and would make every file look unreferenced.
             if not rows and (summary := summaries[location]) and summary["total-data-files"] not in (None, "0"):
                 raise EOFError("it is empty, and its snapshot is not")
         if len(_file_counts) > _MOST_COUNTS:
@@ -138,11 +138,11 @@ def read_lists(
         yield location, len(content), rows
 
 
-def read_list(storage: Storage, snapshot: Snapshot | None) -> list[Listed]:
+def read_list(storage: Storage, snapshot: Snapshot | None) -> list[ManifestFile]:
     return [row for _, _, rows in read_lists(storage, [snapshot] if snapshot else []) for row in rows]
 
 
-def encode_list(version: int, snapshot: Snapshot, manifests: list[Listed]) -> bytes:
+def encode_list(version: int, snapshot: Snapshot, manifests: list[ManifestFile]) -> bytes:
     import fastavro
 
     schema = list_schema(version)

@@ -16,7 +16,7 @@ from reconciler.core.files import DataFile, NewFile, Partition, partition_float
 from reconciler.core.units import KIB, MIB
 from reconciler.iceberg.manifests import avro, schemas
 from reconciler.iceberg.manifests.entries import AvroBlock, Entry, Manifest
-from reconciler.iceberg.manifests.lists import FieldSummary, Listed
+from reconciler.iceberg.manifests.lists import FieldSummary, ManifestFile
 from reconciler.iceberg.manifests.schemas import ADDED, DELETED, EXISTING, decimal_bytes
 
 _TARGET_SIZE_PROPERTY = "commit.manifest.target-size-bytes"
@@ -26,13 +26,13 @@ _NULL, _PRESENT = avro.encode_long(0), avro.encode_long(1)
 
 
 @dataclass
-class _Draft:
+class _OpenManifest:
     """A manifest that is being filled."""
 
     blocks: list[tuple[int, bytes]] = field(default_factory=list)
     live: list[AvroBlock] = field(default_factory=list)
     files: tuple[list[DataFile], ...] = field(default_factory=lambda: ([], [], []))
-    """By status."""
+    """The files, indexed by entry status: existing, added and deleted."""
     size: int = 0
 
 
@@ -51,8 +51,8 @@ class ManifestWriter:
 
     def __init__(self, metadata: TableMetadata, snapshot_id: int, sequence: int, save: Callable[[bytes], str]) -> None:
         self.metadata, self.snapshot_id, self.sequence, self.save = metadata, snapshot_id, sequence, save
-        self.written: dict[Listed, Manifest] = {}
-        self._series: dict[tuple[int, int, str], _Series] = {}
+        self.written: dict[ManifestFile, Manifest] = {}
+        self._rolling: dict[tuple[int, int, str], _RollingManifest] = {}
 
     def add(self, files: Iterable[NewFile], data_sequence: int) -> None:
         by_spec: dict[int, list[NewFile]] = {}
@@ -62,53 +62,55 @@ class ManifestWriter:
             spec = self.metadata.specs()[spec_id]
             types = schemas.partition_types(schemas.schema_for(self.metadata, spec), spec)
             layout = schemas.data_file_schema(self.metadata.format_version, spec, types)
-            series, parsed = self._series_for(0, spec_id, json.dumps(layout)), fastavro.parse_schema(layout)
+            rolling, parsed = self._rolling_for(0, spec_id, json.dumps(layout)), fastavro.parse_schema(layout)
             for new in group:
                 record = io.BytesIO()
                 fastavro.schemaless_writer(record, parsed, _record(new, avro.field_type(layout, schemas.PARTITION)))
-                series.put(ADDED, as_data_file(new, data_sequence), self.snapshot_id, self.sequence, record.getvalue())
+                rolling.put(ADDED, as_data_file(new, data_sequence), self.snapshot_id, self.sequence, record.getvalue())
 
-    def carry(self, listed: Listed, manifest: Manifest, removed: Set[str]) -> None:
+    def carry(self, listed: ManifestFile, manifest: Manifest, removed: Set[str]) -> None:
         """Copy a manifest's files, marking those in `removed` as deleted."""
         layout, prefix = manifest.layout, b""
         if self.metadata.format_version > 1:
             fields = (record := json.loads(layout))["fields"]
             if all(each.get("field-id") != schemas.CONTENT for each in fields):  # written under format 1
                 layout, prefix = json.dumps(record | {"fields": [schemas.CONTENT_FIELD, *fields]}), avro.encode_long(0)
-        series = self._series_for(listed.content, listed.partition_spec_id, layout)
+        rolling = self._rolling_for(listed.content, listed.partition_spec_id, layout)
         for block in manifest.blocks:
-            settled = block.settled_in == self.metadata.format_version
-            if settled and removed.isdisjoint([entry.file.path for entry in block.entries]):
-                series.put_settled(block)
+            reusable = block.reusable_in == self.metadata.format_version
+            if reusable and removed.isdisjoint([entry.file.path for entry in block.entries]):
+                rolling.put_block(block)
                 continue
             content = avro.decompress(manifest.codec, block.compressed)
             for file, snapshot_id, file_sequence, start, end in block.entries:
                 status, snapshot_id = (DELETED, self.snapshot_id) if file.path in removed else (EXISTING, snapshot_id)
-                series.put(status, file, snapshot_id, file_sequence, prefix + content[start:end])
+                rolling.put(status, file, snapshot_id, file_sequence, prefix + content[start:end])
 
-    def close(self) -> dict[Listed, Manifest]:
-        for series in self._series.values():
-            series.close()
+    def close(self) -> dict[ManifestFile, Manifest]:
+        for rolling in self._rolling.values():
+            rolling.close()
         return self.written
 
-    def _series_for(self, content: int, spec_id: int, layout: str) -> "_Series":
+    def _rolling_for(self, content: int, spec_id: int, layout: str) -> "_RollingManifest":
         key = content, spec_id, layout
-        if key not in self._series:
-            self._series[key] = _Series(self, *key)
-        return self._series[key]
+        if key not in self._rolling:
+            self._rolling[key] = _RollingManifest(self, *key)
+        return self._rolling[key]
 
 
-class _Series:
+class _RollingManifest:
+    """Writes the manifests of one content type, spec and record layout, starting a new one at the target size."""
+
     def __init__(self, writer: ManifestWriter, content: int, spec_id: int, layout: str) -> None:
         self._writer, self._content, self._layout = writer, content, layout
         self._version = writer.metadata.format_version
         self._spec = writer.metadata.specs()[spec_id]
         self._target = int(writer.metadata.properties.get(_TARGET_SIZE_PROPERTY, 8 * MIB))
-        self._draft = _Draft()
+        self._draft = _OpenManifest()
         self._heads: dict[tuple[int, int, int, int | None], bytes] = {}
         self._records: list[bytes] = []
         self._entries: list[Entry] = []
-        self._length, self._settled = 0, True
+        self._length, self._reusable = 0, True
 
     def put(self, status: int, file: DataFile, snapshot_id: int, file_sequence: int | None, record: bytes) -> None:
         key = status, snapshot_id, file.sequence, file_sequence
@@ -117,13 +119,13 @@ class _Series:
         self._length = start + len(record)
         self._records.append(head + record)
         self._draft.files[status].append(file)
-        self._settled &= status == EXISTING
+        self._reusable &= status == EXISTING
         if status != DELETED:
             self._entries.append(Entry(file, snapshot_id, file_sequence, start, self._length))
         if self._length >= min(_BLOCK_SIZE, self._target):
             self._end_block()
 
-    def put_settled(self, block: AvroBlock) -> None:
+    def put_block(self, block: AvroBlock) -> None:
         self._end_block()
         self._draft.files[EXISTING].extend([entry.file for entry in block.entries])
         self._append(len(block.entries), block)
@@ -141,9 +143,9 @@ class _Series:
 
     def _end_block(self) -> None:
         if self._records:
-            block = AvroBlock(avro.compress(self._records), self._entries, self._version if self._settled else None)
+            block = AvroBlock(avro.compress(self._records), self._entries, self._version if self._reusable else None)
             self._append(len(self._records), block)
-            self._records, self._entries, self._length, self._settled = [], [], 0, True
+            self._records, self._entries, self._length, self._reusable = [], [], 0, True
 
     def _append(self, count: int, block: AvroBlock) -> None:
         self._draft.blocks.append((count, block.compressed))
@@ -154,7 +156,7 @@ class _Series:
             self._end_manifest()
 
     def _end_manifest(self) -> None:
-        draft, self._draft, writer = self._draft, _Draft(), self._writer
+        draft, self._draft, writer = self._draft, _OpenManifest(), self._writer
         if not draft.blocks:
             return
         schema = schemas.schema_for(writer.metadata, self._spec)
@@ -171,7 +173,7 @@ class _Series:
         content = avro.encode_container(entry_schema, header, draft.blocks)
         existing, added, deleted = draft.files
         partitions = {file.partition for files in draft.files for file in files}
-        listed = Listed(
+        listed = ManifestFile(
             manifest_path=writer.save(content),
             manifest_length=len(content),
             partition_spec_id=self._spec.spec_id,

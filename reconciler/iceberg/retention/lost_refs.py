@@ -1,4 +1,4 @@
-"""Finds and puts back a tag or branch that was created on a snapshot in the instant that the snapshot expired.
+"""Finds and restores a tag or branch that was created on a snapshot just as that snapshot expired.
 
 A REST commit cannot require that there is no new ref, and the server silently drops a ref along with its snapshot.
 """
@@ -28,14 +28,14 @@ from reconciler.storage.filesystem import Storage
 class LostRef(NamedTuple):
     name: str
     settings: Json
-    """The ref as the metadata file spells it."""
+    """The ref's JSON in the metadata file."""
     snapshot: Snapshot
     metadata_location: str
     """The last metadata file that has it."""
 
 
 def find_lost_refs(storage: Storage, table: Table, after: str | None = None) -> list[LostRef]:
-    """The refs that went in one commit with their snapshots before their time, as far as the metadata log shows.
+    """Find, in the metadata log, the refs that were removed together with their snapshots before they were due.
 
     With `after`, only the metadata files that follow that one are read.
     """
@@ -61,12 +61,12 @@ def _lost_between(location: str, old: Json, new: Json) -> Iterator[LostRef]:
 
 
 def restore_lost_refs(catalog: Catalog, base: Table, after: Table, stamp: RunStamp) -> None:
-    """Raise if the expiry from `base` to `after` took a new ref along, having put the ref back if that is possible."""
+    """If the expiry from `base` to `after` removed a new ref, restore the ref if possible, and raise either way."""
     found = find_lost_refs(catalog.storage(after), after, base.metadata_location)
     if not (lost := [ref for ref in found if ref.name not in base.refs()]):
         return
     names = some([ref.name for ref in lost])
-    what = f"{names} was created on a snapshot while that was being expired, and the catalog removed both"
+    what = f"{names} was created on a snapshot just as it was being expired, and the catalog removed both"
     try:
         commit(catalog, after, lambda table: _restoring(table, lost), stamp, [f"expire snapshots: put back {names}"])
     except ReconcileError as error:

@@ -1,4 +1,7 @@
-"""Finds and removes orphan files: load, list, load again, and keep what either load reaches."""
+"""Finds and removes orphan files.
+
+The table is loaded before and after its folders are listed, and every file that either version references is kept.
+"""
 
 import re
 from collections import Counter
@@ -19,7 +22,7 @@ from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.foreign_metadata import is_metadata_file
 from reconciler.iceberg.manifests.entries import scan
 from reconciler.iceberg.manifests.schemas import PATH
-from reconciler.iceberg.reach import manifests_of, metadata_files, statistics_files
+from reconciler.iceberg.reachable import manifests_of, metadata_files, statistics_files
 from reconciler.iceberg.retention.pending import pending_files
 from reconciler.iceberg.retention.sweep import sweep
 from reconciler.maintenance.orphans import Orphans, OrphansBefore, RemoveOrphans, ownership_verdict
@@ -32,22 +35,22 @@ from reconciler.storage.paths import PathNormalizer
 from reconciler.storage.store import DRAFT_NAME
 
 _ATTEMPTS = 3
-# As Java Iceberg does, leave hidden files and folders to the tools that made them. A partition folder is not hidden,
-# nor is the draft of a file that we were killed while writing.
+# Like Java Iceberg, leave hidden files and folders to the tools that made them. Partition folders do not count as
+# hidden, and nor do the temporary files that we leave when killed during a write.
 _NOT_OURS = re.compile(rf"/(?!{DRAFT_NAME}$)[._](?![^/]*=[^/]*/)|^/metadata/version-hint\.text$")
 
 
 @dataclass
-class _Survey:
+class _OrphanSearch:
     storage: Storage
     location: str
-    spellings: PathNormalizer
+    normalizer: PathNormalizer
     reached: set[str] = field(default_factory=set)
-    """Keys, as in all that follows. Metadata files are not among them."""
+    """The referenced files, except metadata files. Like `old`, it is keyed by `PathNormalizer.key`."""
     read: set[str] = field(default_factory=set)
-    """The manifests and lists whose files are in `reached`, as they are spelled."""
+    """The locations of the manifests and manifest lists whose files are already in `reached`."""
     old: dict[str, StoredFile] = field(default_factory=dict)
-    """What was listed, is old enough, and was not reached by then."""
+    """The listed files that are old enough to delete, and were not referenced at the time of the listing."""
 
     @property
     def folders(self) -> tuple[str, ...]:
@@ -56,7 +59,7 @@ class _Survey:
     def add_snapshots(self, snapshots: Iterable[Snapshot]) -> None:
         fresh = [snapshot for snapshot in snapshots if snapshot.manifest_list not in self.read]
         manifests = {path: each for path, each in manifests_of(self.storage, fresh).items() if path not in self.read}
-        key = self.spellings.key
+        key = self.normalizer.key
         self.reached.update(key(row[PATH]) for _, row in scan(self.storage, manifests.values()))
         named = [*manifests, *(snapshot.manifest_list for snapshot in fresh)]
         self.read.update(named)
@@ -65,10 +68,10 @@ class _Survey:
     def add(self, table: Table) -> None:
         self.add_snapshots(table.metadata.snapshots)
         require_whole_lists(self.storage, table.metadata, table.metadata.snapshots)
-        self.reached.update(self.spellings.key(file.location) for file in statistics_files(table.metadata))
+        self.reached.update(self.normalizer.key(file.location) for file in statistics_files(table.metadata))
 
     def logged(self, table: Table) -> list[str]:
-        return [self.spellings.key(file.location) for file in metadata_files(table.metadata, table.metadata_location)]
+        return [self.normalizer.key(file.location) for file in metadata_files(table.metadata, table.metadata_location)]
 
     def orphans(self, *tables: Table) -> list[StoredFile]:
         logged = {key for table in tables for key in self.logged(table)}
@@ -90,49 +93,49 @@ def find(catalog: Catalog, table: Table, question: OrphansBefore) -> Orphans:
 
 def _find(catalog: Catalog, table: Table, cutoff: int, now: int) -> Orphans:
     storage = catalog.storage(table)
-    survey = _Survey(storage, table.location().rstrip("/"), PathNormalizer(storage))
-    survey.add_snapshots(filter(None, [table.current_snapshot()]))
-    unlisted = set(survey.reached)
-    survey.add(table)
+    search = _OrphanSearch(storage, table.location().rstrip("/"), PathNormalizer(storage))
+    search.add_snapshots(filter(None, [table.current_snapshot()]))
+    unlisted = set(search.reached)
+    search.add(table)
 
-    unmatched, young = set(survey.reached), {}
+    unmatched, young = set(search.reached), {}
 
     def is_candidate(location: str) -> bool:
-        key = survey.spellings.key(location)
+        key = search.normalizer.key(location)
         unmatched.discard(key)
-        return key not in survey.reached and not _NOT_OURS.search(location[len(survey.location) :])
+        return key not in search.reached and not _NOT_OURS.search(location[len(search.location) :])
 
-    for folder in survey.folders:
+    for folder in search.folders:
         for file in storage.find_files(folder, is_candidate):
-            key = survey.spellings.key(file.location)
+            key = search.normalizer.key(file.location)
             if file.modified_ms < cutoff:
-                survey.old[key] = file
+                search.old[key] = file
             else:
                 young[key] = file
 
     later = reload(catalog, table)
-    survey.add(later)
-    unreached = [file for key, file in (survey.old | young).items() if key not in survey.reached]
+    search.add(later)
+    unreached = [file for key, file in (search.old | young).items() if key not in search.reached]
     pending = pending_files(storage, later, unreached, now)
-    waiting = {survey.spellings.key(location): reason for location, reason in pending.items()}
-    spared = Counter(waiting[key] for key in waiting.keys() & survey.old.keys() - survey.reached)
-    survey.reached.update(waiting)
-    found, logged = survey.orphans(table, later), survey.logged(later)
-    listed_folders = tuple(storage.resolve(folder) + "/" for folder in survey.folders)
-    unmatched |= set(logged) - young.keys() - survey.old.keys()
+    waiting = {search.normalizer.key(location): reason for location, reason in pending.items()}
+    spared = Counter(waiting[key] for key in waiting.keys() & search.old.keys() - search.reached)
+    search.reached.update(waiting)
+    found, logged = search.orphans(table, later), search.logged(later)
+    listed_folders = tuple(storage.resolve(folder) + "/" for folder in search.folders)
+    unmatched |= set(logged) - young.keys() - search.old.keys()
     return Orphans(
         sizes={file.location: file.size for file in found},
         spared=spared,
         unlisted=tuple(sorted(key for key in unlisted & unmatched if key.startswith(listed_folders))),
-        misspelled=_misspelled(found, unmatched),
+        misspelled=_same_name_elsewhere(found, unmatched),
         log_length=len(later.metadata.metadata_log),
-        oldest_logged_is_old=any(key in survey.old for key in logged),
-        handle=survey,
+        oldest_logged_is_old=any(key in search.old for key in logged),
+        handle=search,
     )
 
 
-def _misspelled(orphans: list[StoredFile], unmatched: set[str]) -> tuple[str, str] | None:
-    """An orphan that has the name of a reached file which the listing did not show may be that very file."""
+def _same_name_elsewhere(orphans: list[StoredFile], unmatched: set[str]) -> tuple[str, str] | None:
+    """Find an orphan with the name of a referenced file that the listing lacks. The two may be the same file."""
 
     def name(location: str) -> str:
         return unquote(location.rpartition("/")[2]).casefold()
@@ -143,16 +146,16 @@ def _misspelled(orphans: list[StoredFile], unmatched: set[str]) -> tuple[str, st
 
 def run(catalog: Catalog, step: RemoveOrphans, rule_context: RuleContext, job: Job) -> Done:
     table: Table = rule_context.live.handle
-    survey: _Survey = rule_context.facts[OrphansBefore(step.cutoff, step.keep)].handle
+    search: _OrphanSearch = rule_context.facts[OrphansBefore(step.cutoff, step.keep)].handle
     # The history is written first, because its commit can push one more metadata file out of the log.
     if table.metadata.format_version <= catalog.limits.max_format_version:
         commit(catalog, table, lambda current: Attempt(), job.stamp, [step.summary])
     table = reload(catalog, table)
-    if table.location().rstrip("/") != survey.location:
+    if table.location().rstrip("/") != search.location:
         raise Conflict("the table's location changed meanwhile")
-    survey.add(table)
+    search.add(table)
     require_same_policy(rule_context.live.handle.properties, table.properties)
     # The oldest metadata files go first, so that a kill leaves no gap in the table's history.
-    orphans = sorted(survey.orphans(table), key=lambda file: (not is_metadata_file(file.location), file.location))
+    orphans = sorted(search.orphans(table), key=lambda file: (not is_metadata_file(file.location), file.location))
     files, verdict = {file.location: file.size for file in orphans}, ownership_verdict(step, rule_context)
-    return Done(f"orphans: {sweep(survey.storage, files, survey.folders, table.metadata, verdict, job)}")
+    return Done(f"orphans: {sweep(search.storage, files, search.folders, table.metadata, verdict, job)}")

@@ -1,4 +1,4 @@
-"""Files that no snapshot reaches, and that orphan removal must leave because someone may yet need them."""
+"""Finds the unreferenced files that orphan removal must keep, because a writer or a user may still need them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,8 @@ from datetime import timedelta
 from pyiceberg.table import Table
 
 from reconciler.core.units import show_duration
-from reconciler.iceberg.manifests.lists import Listed
-from reconciler.iceberg.reach import files_in, manifests_of
+from reconciler.iceberg.manifests.lists import ManifestFile
+from reconciler.iceberg.reachable import files_in, manifests_of
 from reconciler.iceberg.retention.lost_refs import find_lost_refs
 from reconciler.iceberg.timeline import timeline
 from reconciler.maintenance.markers import FLINK_CHECKPOINT, KAFKA_CONNECT, MARKER_LIFETIME, Marker
@@ -24,9 +24,9 @@ _LONGEST_CONNECT_COMMIT = timedelta(days=1)
 
 
 def pending_files(storage: Storage, table: Table, unreached: Sequence[StoredFile], now: int) -> dict[str, str]:
-    """Why each file must stay, by its location as the listing or a manifest spells it.
+    """Map each file that must stay to the reason. Locations are as the listing or a manifest has them.
 
-    `unreached` holds the listed files that no snapshot reaches, of any age: a young manifest can name old files.
+    `unreached` has the listed files that no snapshot references, of any age, since a new manifest can name old files.
     """
     if not unreached:
         return {}
@@ -55,7 +55,7 @@ def _of_flink(storage: Storage, files: list[StoredFile], markers: list[Marker]) 
         for writer in (marker.job, f"{marker.job}-{marker.operator}") if checkpoint.isdecimal() else ():
             committed[writer] = max(committed.get(writer, -1), int(checkpoint))
     manifests = [
-        Listed.unlisted(file.location, file.size)
+        ManifestFile.unlisted(file.location, file.size)
         for file in files
         if (name := _FLINK_MANIFEST.search(file.location))
         and int(name["checkpoint"]) > committed.get(name["writer"], -1)
@@ -67,7 +67,7 @@ def _of_flink(storage: Storage, files: list[StoredFile], markers: list[Marker]) 
 
 
 def _of_kafka_connect(files: list[StoredFile], markers: list[Marker]) -> Iterator[tuple[str, str]]:
-    """Only a Kafka topic lists what a sink has yet to commit, so all that it wrote around its last commit stays."""
+    """Keep the files that a sink wrote around or after its last commit: only Kafka knows which are uncommitted."""
     last: dict[str, int] = {}
     for marker in markers:
         if marker.engine == KAFKA_CONNECT:
@@ -80,7 +80,7 @@ def _of_kafka_connect(files: list[StoredFile], markers: list[Marker]) -> Iterato
 
 
 def _of_lost_refs(storage: Storage, table: Table, files: Sequence[StoredFile]) -> Iterator[tuple[str, str]]:
-    """An expiry that was killed just after its commit could not put back a tag that the catalog dropped with it."""
+    """Keep the files of a ref that the catalog dropped during an expiry, if we were killed before restoring it."""
     lists = {name for file in files if (name := file.location.rpartition("/")[2]).startswith("snap-")}
     for ref in find_lost_refs(storage, table) if lists else ():
         if ref.snapshot.manifest_list.rpartition("/")[2] in lists:

@@ -1,9 +1,9 @@
-"""Counts expired rows, reading only the files that may hold some and whose partition value is no proof."""
+"""Counts expired rows. A file is read only if it may hold some, and its partition value does not prove it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyiceberg.table import Table
 
@@ -22,10 +22,13 @@ from reconciler.runtime.threads import workers
 from reconciler.storage.filesystem import Storage
 from reconciler.storage.paths import PathNormalizer
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _READERS = 8
 
 
-def is_kept(cutoff: Cutoff, values: Any) -> Any:
+def is_kept(cutoff: Cutoff, values: "pa.Array | pa.ChunkedArray") -> "pa.BooleanArray":
     """For each value of an Arrow array, whether its row stays."""
     import pyarrow as pa
     from pyarrow import compute
@@ -49,14 +52,19 @@ def _as_text(value: Any) -> Any:
 
 
 def _verdicts(storage: Storage, table: Table, inventory: Inventory, cutoff: Cutoff) -> list[Expired]:
+    """Judge from its partition value and statistics how much of each data file has expired."""
     specs = {spec.spec_id: read_spec(spec, {}) for spec in table.metadata.partition_specs}
     by_partition = cache(lambda spec_id, partition: cutoff.by_partition(specs[spec_id], partition))
     verdicts = [by_partition(file.spec_id, file.partition) for file in inventory.data]
-    open_ = {file.path: each for file, each in zip(inventory.data, verdicts, strict=True) if each is not Expired.NONE}
-    manifests = [listed for listed, each in (inventory.handle or {}).items() if not open_.keys().isdisjoint(each.paths)]
+    candidates = {
+        file.path: each for file, each in zip(inventory.data, verdicts, strict=True) if each is not Expired.NONE
+    }
+    manifests = [
+        listed for listed, each in (inventory.handle or {}).items() if not candidates.keys().isdisjoint(each.paths)
+    ]
     revised = {}
     for _, row in scan(storage, manifests, counts=True):
-        if verdict := open_.get(path := row[ids.PATH]):
+        if verdict := candidates.get(path := row[ids.PATH]):
             kinds = ids.LOWER_BOUNDS, ids.UPPER_BOUNDS, ids.NULL_COUNTS, ids.VALUE_COUNTS
             bounds = Bounds(*((row.get(kind) or {}).get(cutoff.column_id) for kind in kinds))
             if verdict is Expired.UNKNOWN:
@@ -66,8 +74,8 @@ def _verdicts(storage: Storage, table: Table, inventory: Inventory, cutoff: Cuto
     return [revised.get(file.path, each) for file, each in zip(inventory.data, verdicts, strict=True)]
 
 
-class _Tally(NamedTuple):
-    """What reading a file's column showed, with deletes applied."""
+class _FileCounts(NamedTuple):
+    """The row counts from reading one file's column, with deletes applied."""
 
     file: DataFile
     verdict: Expired
@@ -76,14 +84,14 @@ class _Tally(NamedTuple):
     nulls: int
 
     @property
-    def goes_whole(self) -> bool:
+    def is_fully_expired(self) -> bool:
         deleted_too = self.verdict in (Expired.ALL, Expired.PROBABLY_ALL)
         return self.expired == (self.live if deleted_too else self.file.rows or None)
 
 
 def _read(
     storage: Storage, table: Table, inventory: Inventory, cutoff: Cutoff, files: list[tuple[DataFile, Expired]]
-) -> list[_Tally]:
+) -> list[_FileCounts]:
     if not files:
         return []
     from reconciler.iceberg.rewrite.reader import Damaged
@@ -91,7 +99,7 @@ def _read(
 
     source = SnapshotRows(storage, table, inventory)
 
-    def tally(file: DataFile, verdict: Expired) -> _Tally:
+    def count_rows(file: DataFile, verdict: Expired) -> _FileCounts:
         live = expired = nulls = 0
         try:
             for values in source.column([file], cutoff.column_id):
@@ -100,17 +108,17 @@ def _read(
         except Damaged as error:
             # A file that a lifecycle rule has already deleted has no row left to lose, and only breaks queries.
             if verdict is Expired.PROBABLY_ALL and error.is_missing and error.paths == {file.path}:
-                return _Tally(file, verdict, file.rows, file.rows, 0)
+                return _FileCounts(file, verdict, file.rows, file.rows, 0)
             raise
-        return _Tally(file, verdict, live, expired, nulls)
+        return _FileCounts(file, verdict, live, expired, nulls)
 
     with workers(_READERS) as pool:
-        return list(pool.map(tally, *zip(*files, strict=True)))
+        return list(pool.map(count_rows, *zip(*files, strict=True)))
 
 
-def _refusals(storage: Storage, table: Table, inventory: Inventory, tallies: list[_Tally]) -> dict[str, str]:
-    """For each file that must not be rewritten, why. A column that reads as all NULL may hide expired rows."""
-    suspects = [each for each in tallies if not each.goes_whole and (each.expired or each.nulls == each.live > 0)]
+def _refusals(storage: Storage, table: Table, inventory: Inventory, counts: list[_FileCounts]) -> dict[str, str]:
+    """Map each file that must not be rewritten to the reason. A column that reads as all NULL may hide old rows."""
+    suspects = [each for each in counts if not each.is_fully_expired and (each.expired or each.nulls == each.live > 0)]
     if not suspects:
         return {}
     from reconciler.iceberg.rewrite.matching import TableColumns
@@ -123,8 +131,8 @@ def _refusals(storage: Storage, table: Table, inventory: Inventory, tallies: lis
 
 
 @dataclass(slots=True)
-class _Sorted:
-    """A table's files, by what the metadata alone says of them."""
+class _ClassifiedFiles:
+    """A table's files, classified by their metadata alone."""
 
     proved: list[DataFile] = field(default_factory=list)
     """Every row has expired, and the file will not be read."""
@@ -138,12 +146,12 @@ class _Sorted:
     """Why some files that may hold expired rows cannot be read."""
 
 
-def _sort_files(files: Iterable[tuple[DataFile, Expired]], index: DeleteIndex | None) -> _Sorted:
-    found = _Sorted()
+def _classify_files(files: Iterable[tuple[DataFile, Expired]], index: DeleteIndex | None) -> _ClassifiedFiles:
+    found = _ClassifiedFiles()
     for file, verdict in files:
         deletes = index.for_file(file) if index else ()
         reason = unreadable(file, deletes)
-        # Positions can be counted from metadata, unless two files may name the same one.
+        # Deleted rows can be counted from metadata, unless two delete files may name the same position.
         countable = not deletes or (len(deletes) == 1 and deletes[0].content is Content.POSITION_DELETES)
         in_doubt = verdict in (Expired.UNKNOWN, Expired.PROBABLY_ALL)
         if reason or (countable and not in_doubt):
@@ -160,7 +168,7 @@ def count_expired_rows(storage: Storage, table: Table, cutoff: Cutoff) -> Expire
     if cutoff.column_id not in table.schema().field_ids:  # it is about to be added, so it is NULL in every row
         return ExpiredRowCount(inventory)
     index = DeleteIndex(inventory.deletes) if inventory.deletes else None
-    files = _sort_files(zip(inventory.data, _verdicts(storage, table, inventory, cutoff), strict=True), index)
+    files = _classify_files(zip(inventory.data, _verdicts(storage, table, inventory, cutoff), strict=True), index)
     read = partial(_read, storage, table, inventory, cutoff)
 
     def live_by_metadata(file: DataFile) -> int:
@@ -171,21 +179,21 @@ def count_expired_rows(storage: Storage, table: Table, cutoff: Cutoff) -> Expire
         left = live_by_metadata(file)
         rows, total = rows + (left if verdict is Expired.ALL else 0), total + left
     dropped, rewritten = list(files.proved), list[DataFile]()
-    tallies = read(files.to_read)
-    refused = _refusals(storage, table, inventory, tallies)
-    for each in tallies:
+    counts = read(files.to_read)
+    refused = _refusals(storage, table, inventory, counts)
+    for each in counts:
         total += each.live
-        if each.goes_whole or (each.expired and each.file.path not in refused):
+        if each.is_fully_expired or (each.expired and each.file.path not in refused):
             rows += each.expired
-            (dropped if each.goes_whole else rewritten).append(each.file)
+            (dropped if each.is_fully_expired else rewritten).append(each.file)
     if is_mass_expiry(rows, total):  # only then can the exact total change what the guard says
         total += sum(each.live for each in read(files.uncounted))
     else:
         total += sum(live_by_metadata(file) for file, _ in files.uncounted)
 
-    spellings = PathNormalizer(storage)
-    own = spellings.prefixes(table_folders(table.metadata))
-    borrowed = sum(not spellings.key(file.path).startswith(own) for file in (*dropped, *rewritten))
+    normalizer = PathNormalizer(storage)
+    own = normalizer.prefixes(table_folders(table.metadata))
+    borrowed = sum(not normalizer.key(file.path).startswith(own) for file in (*dropped, *rewritten))
     return ExpiredRowCount(
         inventory,
         rows,

@@ -1,4 +1,4 @@
-"""Expires rows: whole files leave in one commit, and the rest are rewritten without their old rows."""
+"""Expires rows. Fully expired files are removed in one commit, and partly expired files are rewritten."""
 
 from functools import partial
 
@@ -20,21 +20,21 @@ from reconciler.runtime.job import Job
 def run(catalog: Catalog, step: ExpireRows, rule_context: RuleContext, job: Job) -> Done:
     table: Table = rule_context.live.handle
     cutoff = cutoff_of(step, rule_context.live)
-    census = rule_context.facts[ExpiredRows(cutoff)]
+    expired = rule_context.facts[ExpiredRows(cutoff)]
     steps = [step.summary]
-    if census.dropped:
-        removal = Rewrite(census.inventory, census.dropped, operation="delete")
+    if expired.dropped:
+        removal = Rewrite(expired.inventory, expired.dropped, operation="delete")
         table = commit_rewrite(catalog, table, removal, job.stamp, steps)
-    if census.rewritten:
+    if expired.rewritten:
         from reconciler.iceberg.rewrite import runner
         from reconciler.iceberg.rewrite.source import SnapshotRows
         from reconciler.iceberg.rewrite.task import RowFilter
 
         memory = rule_context.engines.settings.memory
-        source = SnapshotRows(catalog.storage(table), table, census.inventory, memory=memory, cancelled=job.cancelled)
-        groups = [Group(files) for files in by_partition(census.rewritten)]
+        source = SnapshotRows(catalog.storage(table), table, expired.inventory, memory=memory, cancelled=job.cancelled)
+        groups = [Group(files) for files in by_partition(expired.rewritten)]
         target = target_size(rule_context.policy.files, rule_context.live)
         keep = RowFilter(cutoff.column_id, partial(is_kept, cutoff))
         runner.rewrite(catalog, source, groups, target, job, steps, keep=keep, operation="overwrite")
-    work = f"dropped {count(len(census.dropped), 'file')}, rewrote {len(census.rewritten):,}"
-    return Done(f"expired {count(census.rows, 'row')} ({work})")
+    work = f"dropped {count(len(expired.dropped), 'file')}, rewrote {len(expired.rewritten):,}"
+    return Done(f"expired {count(expired.rows, 'row')} ({work})")

@@ -1,38 +1,39 @@
-"""Expires snapshots: commit, load again, and only then work out which files nothing kept reaches."""
+"""Expires snapshots. Files are chosen for deletion only after the commit, from the reloaded table."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Snapshot
-from pyiceberg.table.update import (
-    RemoveSnapshotRefUpdate,
-    RemoveSnapshotsUpdate,
-    TableUpdate,
-)
+from pyiceberg.table.update import RemoveSnapshotRefUpdate, RemoveSnapshotsUpdate, TableUpdate
 
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.errors import Conflict, ReconcileError
+from reconciler.core.files import Inventory
+from reconciler.core.history import RunStamp
 from reconciler.core.plan import Done
 from reconciler.core.properties import gc_enabled
+from reconciler.core.record import require_same_policy
 from reconciler.core.units import count
 from reconciler.iceberg.commit import Attempt, assert_refs, commit, reload
 from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests.lists import read_lists
 from reconciler.iceberg.neighbours import table_folders
 from reconciler.iceberg.policy_check import hold_if_policy_changed
-from reconciler.iceberg.reach import Reached, files_in, manifests_of, statistics_files
-from reconciler.iceberg.retention.empty_snapshots import add_empty_snapshots
+from reconciler.iceberg.reachable import ReachableFile, files_in, manifests_of, statistics_files
+from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.retention.lost_refs import restore_lost_refs
 from reconciler.iceberg.retention.specs import remove_unused_specs
 from reconciler.iceberg.retention.sweep import sweep
 from reconciler.iceberg.timeline import timeline
 from reconciler.maintenance.retention import show_time
 from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.snapshots.expiry import Expiry, select
+from reconciler.maintenance.snapshots.expiry import Expiry, Repeats, markers_to_repeat, select
 from reconciler.maintenance.snapshots.rule import Freed, limits_of, removable_specs
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
+from reconciler.maintenance.timeline import MAIN
 from reconciler.ownership.guard import may_delete_expired
 from reconciler.runtime.job import Job
 from reconciler.storage.filesystem import Storage
@@ -40,57 +41,62 @@ from reconciler.storage.paths import PathNormalizer
 
 
 @dataclass(frozen=True, slots=True)
-class _Part:
-    """Some of a table's snapshots."""
+class _SnapshotSet:
+    """Some of a table's snapshots, with their statistics files."""
 
     snapshots: list[Snapshot]
-    statistics: list[Reached]
+    statistics: list[ReachableFile]
 
     @classmethod
-    def of(cls, metadata: TableMetadata, ids: Set[int]) -> "_Part":
+    def of(cls, metadata: TableMetadata, ids: Set[int]) -> "_SnapshotSet":
         return cls([each for each in metadata.snapshots if each.snapshot_id in ids], statistics_files(metadata, ids))
 
     @classmethod
-    def without(cls, metadata: TableMetadata, ids: Set[int]) -> "_Part":
+    def without(cls, metadata: TableMetadata, ids: Set[int]) -> "_SnapshotSet":
         gone = set(statistics_files(metadata, ids))
         kept = cls.of(metadata, {each.snapshot_id for each in metadata.snapshots} - ids)
         return cls(kept.snapshots, [*kept.statistics, *(set(statistics_files(metadata)) - gone)])
 
 
-def _garbage(storage: Storage, expired: _Part, kept: _Part) -> tuple[dict[str, int], frozenset[int]]:
-    """The sizes of the files that only `expired` reaches, and the specs that `kept` uses.
+def _unreferenced_files(
+    storage: Storage, expired: _SnapshotSet, kept: _SnapshotSet
+) -> tuple[dict[str, int], frozenset[int]]:
+    """Return the sizes of the files that only `expired` references, and the ids of the specs that `kept` uses.
 
-    Holes in what has expired only leave orphans. A hole in what is kept raises.
+    An unreadable manifest of an expired snapshot only leaves orphan files. One of a kept snapshot raises.
     """
     path = PathNormalizer(storage).path
     kept_manifests = manifests_of(storage, kept.snapshots)
-    doomed = {path(each.location): (each.location, each.size or 0) for each in expired.statistics}
+    to_delete = {path(each.location): (each.location, each.size or 0) for each in expired.statistics}
     manifests = {}
     for location, size, rows in read_lists(storage, expired.snapshots, tolerant=True):
-        doomed[path(location)] = location, size
+        to_delete[path(location)] = location, size
         manifests.update({each.manifest_path: each for each in rows})
     old = [each for location, each in manifests.items() if location not in kept_manifests]
-    doomed |= {path(each.manifest_path): (each.manifest_path, each.manifest_length) for each in old}
+    to_delete |= {path(each.manifest_path): (each.manifest_path, each.manifest_length) for each in old}
     contents = {path(each.location): (each.location, each.size or 0) for each in files_in(storage, old, tolerant=True)}
-    doomed |= contents
+    to_delete |= contents
 
     lists = (snapshot.manifest_list for snapshot in kept.snapshots)
     for location in (*lists, *kept_manifests, *(each.location for each in kept.statistics)):
-        doomed.pop(path(location), None)
+        to_delete.pop(path(location), None)
     for file in files_in(storage, kept_manifests.values() if contents else ()):
-        doomed.pop(path(file.location), None)
-    return dict(doomed.values()), frozenset(each.partition_spec_id for each in kept_manifests.values())
+        to_delete.pop(path(file.location), None)
+    return dict(to_delete.values()), frozenset(each.partition_spec_id for each in kept_manifests.values())
 
 
 def freed_by(storage: Storage, metadata: TableMetadata, expired: Set[int]) -> Freed:
+    """Work out which files the expiry of these snapshots would delete."""
     try:
-        files, specs = _garbage(storage, _Part.of(metadata, expired), _Part.without(metadata, expired))
-        require_whole_lists(storage, metadata, _Part.without(metadata, expired).snapshots)
+        files, specs = _unreferenced_files(
+            storage, _SnapshotSet.of(metadata, expired), _SnapshotSet.without(metadata, expired)
+        )
+        require_whole_lists(storage, metadata, _SnapshotSet.without(metadata, expired).snapshots)
     except ReconcileError as error:
         return Freed(unreadable=str(error))
-    spellings = PathNormalizer(storage)
-    own = spellings.prefixes(table_folders(metadata))
-    sizes = {location: size for location, size in files.items() if spellings.key(location).startswith(own)}
+    normalizer = PathNormalizer(storage)
+    own = normalizer.prefixes(table_folders(metadata))
+    sizes = {location: size for location, size in files.items() if normalizer.key(location).startswith(own)}
     return Freed(sizes, len(files) - len(sizes), specs)
 
 
@@ -114,11 +120,40 @@ class _Expirer:
         return Attempt(assert_refs(table), updates)
 
 
+def _add_empty_snapshots(catalog: Catalog, table: Table, step: ExpireSnapshots, stamp: RunStamp) -> Table:
+    """Commit the empty snapshots that must come before an expiry, and return the table afterwards.
+
+    They repeat the commit markers of streaming writers, and leave out the manifests of partition specs that have no
+    files left. Each commit asserts its branch's head, and picks its markers from that head.
+    """
+    planned = table
+
+    def repeats(current: Table) -> Repeats:
+        return markers_to_repeat(timeline(current.metadata), limits_of(step, current.properties))
+
+    def summaries(branches: tuple[str, ...], current: Table) -> Sequence[Mapping[str, str]]:
+        if not (markers := repeats(current).get(branches)):
+            raise Conflict("the table's branches changed meanwhile")
+        return [marker.summary() for marker in markers]
+
+    def send(empty: Rewrite, why: str) -> Table:
+        committed = commit_rewrite(catalog, table, empty, stamp, [f"expire snapshots: {why}"])
+        require_same_policy(planned.properties, committed.properties)
+        return committed
+
+    if step.releases_specs and not any(MAIN in branches for branches in repeats(table)):
+        table = send(Rewrite(Inventory()), "release emptied partition specs")
+    for branches in repeats(table) if step.copies_checkpoint else ():
+        empty = Rewrite(Inventory(), branches=branches, summaries=partial(summaries, branches))
+        table = send(empty, "repeat the commit markers of streams")
+    return table
+
+
 def run(catalog: Catalog, step: ExpireSnapshots, rule_context: RuleContext, job: Job) -> Done:
     table: Table = rule_context.live.handle
     storage = catalog.storage(table)
     if step.releases_specs or step.copies_checkpoint:
-        table = add_empty_snapshots(catalog, table, step, job.stamp)
+        table = _add_empty_snapshots(catalog, table, step, job.stamp)
         if not (step.snapshots or step.refs) or not select(timeline(table.metadata), limits_of(step, table.properties)):
             return Done("added an empty snapshot; no snapshot is due yet")
 
@@ -134,7 +169,9 @@ def run(catalog: Catalog, step: ExpireSnapshots, rule_context: RuleContext, job:
     )
     now = reload(catalog, committed).metadata
     gone = expirer.expiry.snapshots - {snapshot.snapshot_id for snapshot in now.snapshots}
-    files, _ = _garbage(storage, _Part.of(expirer.base.metadata, gone), _Part.without(now, frozenset()))
+    files, _ = _unreferenced_files(
+        storage, _SnapshotSet.of(expirer.base.metadata, gone), _SnapshotSet.without(now, frozenset())
+    )
     outcome = sweep(storage, files, table_folders(now), now, verdict, job)
     refs = "".join(f", {ref}" for ref in expirer.expiry.refs)
     return Done(f"expired {count(len(gone), 'snapshot')}{refs}; {outcome}{specs}")

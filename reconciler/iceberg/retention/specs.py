@@ -16,6 +16,7 @@ from reconciler.storage.filesystem import Storage
 
 
 def current_specs(storage: Storage, table: Table) -> SpecTraces:
+    """Return the specs that the current snapshot has manifests of, and those of them that still have live files."""
     listed = read_list(storage, table.current_snapshot())
     with_files = frozenset(each.partition_spec_id for each in listed if not each.is_empty)
     return SpecTraces(frozenset(each.partition_spec_id for each in listed), with_files)

@@ -21,9 +21,9 @@ def sweep(
     verdict: Verdict,
     job: Job,
 ) -> str:
-    """Delete files, given with their sizes, but for those that the ownership guard found in use. Says what came of it.
+    """Delete the `unneeded` files, except those that the ownership guard found in use, and describe the result.
 
-    `now` is the table as it was last loaded.
+    `unneeded` maps locations to sizes. `now` is the table's metadata as last loaded.
     """
     files = {location: size for location, size in unneeded.items() if not verdict.user_of(location)}
 
@@ -40,7 +40,7 @@ def sweep(
         location, why = next(iter(deleted.failed.items()))
         raise ReconcileError(
             f"{count(len(deleted.failed), 'file')} could not be deleted, such as {location}: {why}. Nothing needs "
-            "them any more: once that is mended, retention.orphan_files removes them"
+            "them any more: once you have fixed the cause, retention.orphan_files removes them"
         )
     size = sum(files.values()) - sum(files[location] for location in deleted.not_owned)
     left = f", and left {len(deleted.not_owned):,} outside the table's folders" if deleted.not_owned else ""

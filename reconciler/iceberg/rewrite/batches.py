@@ -1,14 +1,14 @@
 """Reads a Parquet file in batches of bounded size.
 
-PyArrow sizes a batch in rows, and the rows read so far say nothing about the next: a dictionary can repeat one huge
-value for two bytes a row. So each row group gets a row limit before any of it is decoded.
+PyArrow limits a batch by rows, not bytes, and the rows read so far do not predict the size of the next: a dictionary
+can repeat one huge value for two bytes a row. So a row limit is worked out for each row group before it is decoded.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from reconciler.core.units import KIB
 from reconciler.iceberg.rewrite.parquet import ParquetFile
@@ -26,13 +26,13 @@ its size on disk, they are assumed to be huge."""
 class _Leaf:
     position: int
     width: int
-    """The bytes that each value takes, beside the text of a string."""
+    """The bytes that each value takes, not counting the text of a string."""
     is_string: bool
     repeated: bool
 
 
 class Batches:
-    """Reads some leaf columns, or all for None, of files that are laid out like `sample`."""
+    """Reads the given leaf columns, or all if `leaves` is None, from files with the same schema as `sample`."""
 
     def __init__(self, sample: ParquetFile, leaves: list[int] | None, size: int) -> None:
         self._leaves, self._size, self._budget = leaves, size, _WORST_CASE * size
@@ -64,7 +64,7 @@ class Batches:
                 file.reader.set_batch_size(max(1, min(most, fitting)))
                 yield batch
 
-    def _safe_rows(self, file: ParquetFile, number: int, group: Any) -> int:
+    def _safe_rows(self, file: ParquetFile, number: int, group: pq.RowGroupMetaData) -> int:
         """How many of a row group's rows fit in the budget, wherever its largest values lie."""
         chunks = [(leaf, group.column(leaf.position)) for leaf in self._variable]
         rows: int = group.num_rows
@@ -77,7 +77,7 @@ class Batches:
             return rows
 
         widest_row = self._width
-        uneven = 0  # bytes that may lie in any few of the rows
+        uneven = 0  # bytes that may all be in just a few rows
         for leaf, chunk in chunks:
             if (most := _most_bytes(leaf, chunk)) <= self._size // len(chunks):
                 widest_row += most // rows
@@ -97,15 +97,15 @@ class Batches:
         return self._budget // widest_row
 
 
-def _has_dictionary(chunk: Any) -> bool:
+def _has_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
     return any("DICTIONARY" in encoding for encoding in chunk.encodings)
 
 
-def _shares_prefixes(chunk: Any) -> bool:
+def _shares_prefixes(chunk: pq.ColumnChunkMetaData) -> bool:
     return "DELTA_BYTE_ARRAY" in chunk.encodings
 
 
-def _most_bytes(leaf: _Leaf, chunk: Any, exact: int | None = None) -> int:
+def _most_bytes(leaf: _Leaf, chunk: pq.ColumnChunkMetaData, exact: int | None = None) -> int:
     """The most that a column chunk can decode to. `exact` is the total length of its strings, if that is known."""
     if exact is None or _shares_prefixes(chunk):  # PyArrow leaves the shared prefixes out of that total
         repeats = chunk.num_values if _has_dictionary(chunk) or _shares_prefixes(chunk) else 1

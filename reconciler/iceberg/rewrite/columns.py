@@ -1,16 +1,17 @@
-"""Turns what a file holds into the table's columns: by field id, never by name or position."""
+"""Projects a file's columns onto the table's schema, by field id or through the name mapping."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyiceberg import types
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
 from reconciler.core.errors import ReconcileError
-from reconciler.iceberg.rewrite.timestamps import INT96, from_int96
 
 _FIELD_ID = b"PARQUET:field_id"
 _PRIMITIVES: dict[type, pa.DataType] = {
@@ -30,6 +31,10 @@ _PRIMITIVES: dict[type, pa.DataType] = {
     types.UUIDType: pa.uuid(),
 }
 _BYTES = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
+_INT96 = pa.binary(12)
+_INT96_PARTS = np.dtype([("nanoseconds", "<i8"), ("julian_day", "<i4")])
+_JULIAN_EPOCH = 2_440_588
+_MICROSECONDS_A_DAY = 86_400_000_000
 
 
 class Unreadable(ReconcileError):
@@ -61,18 +66,18 @@ def arrow_type(type_: IcebergType) -> pa.DataType:
     return _PRIMITIVES[type(type_)]
 
 
-def route(fields: Sequence[NestedField], field_id: int) -> tuple[NestedField, ...]:
-    """The structs that lead to a field, and the field. Empty if it is not there, or lies in a list or map."""
+def field_path(fields: Sequence[NestedField], field_id: int) -> tuple[NestedField, ...]:
+    """Return the structs that enclose a field, then the field. Empty if it is absent, or inside a list or map."""
     for field in fields:
         if field.field_id == field_id:
             return (field,)
-        if isinstance(field.field_type, StructType) and (rest := route(field.field_type.fields, field_id)):
+        if isinstance(field.field_type, StructType) and (rest := field_path(field.field_type.fields, field_id)):
             return (field, *rest)
     return ()
 
 
 def leaf(rows: pa.Table, path: Sequence[NestedField]) -> pa.ChunkedArray:
-    """The column at the end of a `route`, NULL where a struct above it is. A uuid comes as its 16 bytes."""
+    """Return the column at a `field_path`. It is NULL where an enclosing struct is, and a uuid is its 16 bytes."""
     column = rows.column(path[0].name)
     for field in path[1:]:
         column = column.flatten()[column.type.get_field_index(field.name)]
@@ -89,6 +94,7 @@ class Projection:
     """INT96 timestamps come as their 12 bytes."""
 
     def find(self, stored: Sequence[pa.Field], field: NestedField) -> int | None:
+        """Return the position of `field` among the file's columns, or None if it is not to be read from the file."""
         if self.names is None:
             wanted = str(field.field_id).encode()
             found = [at for at, each in enumerate(stored) if (each.metadata or {}).get(_FIELD_ID) == wanted]
@@ -108,7 +114,7 @@ class Projection:
         rows: int,
         absent: int = 0,
     ) -> list[pa.Array]:
-        """`absent` counts the rows in which a struct above is NULL, and with it each of `arrays`."""
+        """Convert a file's arrays to `fields`. `absent` counts the rows in which an enclosing struct is NULL."""
         places = (self.find(stored, field) for field in fields)
         return [
             self._missing(field, rows, absent) if at is None else self._convert(arrays[at], field, absent)
@@ -116,7 +122,7 @@ class Projection:
         ]
 
     def stored_leaf(self, batch: pa.RecordBatch, path: Sequence[NestedField]) -> pa.Array:
-        """The values at the end of a `route`, as decoded, without rebuilding the structs around them."""
+        """Return the values at a `field_path` as decoded, without rebuilding the enclosing structs."""
         stored, arrays = list(batch.schema), batch.columns
         for field in path:
             at = self.find(stored, field)
@@ -130,8 +136,8 @@ class Projection:
         return leaf(pa.table(columns, schema=arrow_schema(path[:1])), path).combine_chunks()
 
     def _primitive(self, array: pa.Array, type_: pa.DataType, field: NestedField) -> pa.Array:
-        if self.raw_int96 and array.type == INT96 and pa.types.is_timestamp(type_):
-            array = from_int96(array)
+        if self.raw_int96 and array.type == _INT96 and pa.types.is_timestamp(type_):
+            array = _from_int96(array)
         return array if array.type == type_ else _promote(array, type_, field)
 
     def _missing(self, field: NestedField, rows: int, absent: int) -> pa.Array:
@@ -143,7 +149,9 @@ class Projection:
             if type_ == pa.uuid():
                 return type_.wrap_array(pa.repeat(pa.scalar(getattr(value, "bytes", value), pa.binary(16)), rows))
             return pa.repeat(pa.scalar(value, type_), rows)
-        if isinstance(field.field_type, StructType) and any(route(field.field_type.fields, i) for i in self.constants):
+        if isinstance(field.field_type, StructType) and any(
+            field_path(field.field_type.fields, i) for i in self.constants
+        ):
             return pa.StructArray.from_arrays(self.columns((), (), field.field_type.fields, rows), fields=list(type_))
         if field.required and absent < rows:
             raise Unreadable(f"it lacks the required column {field.name}")
@@ -172,6 +180,20 @@ class Projection:
         return _rebuilt(array, type_, False, None) if field.required and array.null_count else array
 
 
+def _from_int96(array: pa.Array) -> pa.Array:
+    """Decode the INT96 timestamps of Hive, Impala and Spark into microseconds since 1970, as Java Iceberg does.
+
+    The time of day is signed, and its last three digits are cut off, since no reader of the table can see them. Raises
+    `ArrowInvalid` if a value does not fit in 64 bits.
+    """
+    filled = array.fill_null(bytes(_INT96.byte_width))
+    parts = np.frombuffer(filled.buffers()[1] or b"", _INT96_PARTS, len(filled), filled.offset * _INT96.byte_width)
+    nulls = array.is_null().to_numpy(zero_copy_only=False)
+    days = pa.array(parts["julian_day"].astype(np.int64) - _JULIAN_EPOCH, mask=nulls)
+    time_of_day = pc.divide(pa.array(parts["nanoseconds"].astype(np.int64)), 1000)
+    return pc.add_checked(pc.multiply_checked(days, _MICROSECONDS_A_DAY), time_of_day).view(pa.timestamp("us"))
+
+
 def _is_list_of_pairs(type_: pa.DataType) -> bool:
     """True for a map too. A file with an amended footer gives its maps as plain lists."""
     pair = type_.field(0).type if pa.types.is_map(type_) or pa.types.is_list(type_) else None
@@ -179,7 +201,10 @@ def _is_list_of_pairs(type_: pa.DataType) -> bool:
 
 
 def _rebuilt(array: pa.Array, type_: pa.DataType, nullable: bool, children: list[pa.Array] | None) -> pa.Array:
-    """Parquet's writer wants no NULL in a required field, even under a struct that is NULL."""
+    """Retype an array, without its NULLs unless `nullable`.
+
+    The Parquet writer rejects a NULL in a required field, even inside a struct that is NULL.
+    """
     validity, *rest = array.buffers()
     buffers = [validity if nullable else None, *(rest if children is None else rest[: type_.num_buffers - 1])]
     return pa.Array.from_buffers(type_, len(array), buffers, offset=array.offset, children=children)

@@ -8,7 +8,7 @@ from pyiceberg.table import Table
 
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.core.files import DataFile, NewFile
-from reconciler.iceberg.rewrite.task import Task
+from reconciler.iceberg.rewrite.task import RewriteTask
 
 _SECONDS_BETWEEN_COMMITS = 60
 _MOST_CONFLICTS = 8
@@ -29,32 +29,33 @@ class Commits:
         """A batch is sent once its inputs come to `size` bytes."""
         self._size, self._send = size, send
         self.outcome = Outcome(table)
-        self.kept: set[Task] = set()
-        """Those whose commit has landed, or may have."""
+        self.kept: set[RewriteTask] = set()
+        """The tasks whose commit has landed, or may have. Their files must not be deleted."""
         self._conflicts: list[Conflict] = []
-        self._waiting: list[Task] = []
+        self._waiting: list[RewriteTask] = []
         self._waiting_size, self._since = 0, time.monotonic()
 
-    def add(self, task: Task) -> None:
+    def add(self, task: RewriteTask) -> None:
         self._waiting.append(task)
         self._waiting_size += task.group.size
         if self._waiting_size >= self._size or time.monotonic() - self._since > _SECONDS_BETWEEN_COMMITS:
             self._flush()
 
     def finish(self) -> Outcome:
-        """Raises `Conflict` if any task lost to another writer. The others are committed all the same."""
+        """Commit the last batch. Raise `Conflict` if any task lost to another writer, after committing the others."""
         self._flush()
         if self._conflicts:
             raise self._conflicts[0]
         return self.outcome
 
     def _flush(self) -> None:
-        # Rows that stay in their partitions survive a concurrent equality delete, in a commit of one spec.
-        for origin in dict.fromkeys(map(_origin, self._waiting)):
-            self._commit([task for task in self._waiting if _origin(task) == origin])
+        # Commit each spec separately, and rows that change partition apart from the rest. Such a commit does not
+        # conflict with a concurrent equality delete, as long as its rows stay in their partitions.
+        for origin in dict.fromkeys(map(_commit_key, self._waiting)):
+            self._commit([task for task in self._waiting if _commit_key(task) == origin])
         self._waiting, self._waiting_size, self._since = [], 0, time.monotonic()
 
-    def _commit(self, batch: list[Task]) -> None:
+    def _commit(self, batch: list[RewriteTask]) -> None:
         outcome = self.outcome
         removed = [file for task in batch for file in task.removed]
         added = [file for task in batch for file in task.added]
@@ -75,10 +76,10 @@ class Commits:
             outcome.added += added
             outcome.rows_filtered += sum(task.rows_filtered for task in batch)
             return
-        # One busy partition must not starve the rest.
+        # Retry each half, so that a conflict in one busy partition does not hold back the others.
         self._commit(batch[: len(batch) // 2])
         self._commit(batch[len(batch) // 2 :])
 
 
-def _origin(task: Task) -> int | None:
+def _commit_key(task: RewriteTask) -> int | None:
     return None if task.group.moves else task.group.files[0].spec_id

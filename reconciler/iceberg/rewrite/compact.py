@@ -1,11 +1,14 @@
 """Runs a compaction step."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.errors import ReconcileError
+from reconciler.core.files import Inventory
 from reconciler.core.plan import Done
 from reconciler.core.questions import LiveFiles
+from reconciler.core.table import LiveTable
 from reconciler.core.units import count, show_size
 from reconciler.iceberg.manifests import read_inventory
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
@@ -20,7 +23,7 @@ from reconciler.maintenance.rule_context import RuleContext
 from reconciler.runtime.job import Job
 
 _ROUNDS = 6
-"""Each piece of a partition may end in a small file. Later rounds merge those, so that the next plan is empty."""
+"""Each group of a partition may end in a small file. Later rounds merge those, so that the next plan is empty."""
 
 
 def run(catalog: Catalog, step: Compact, rule_context: RuleContext, job: Job) -> Done:
@@ -48,19 +51,28 @@ def run(catalog: Catalog, step: Compact, rule_context: RuleContext, job: Job) ->
         removed = {file.path for file in outcome.removed}
         if left := [file for group in groups for file in group.files if file.path not in removed]:
             return Done(_summary(before, after), put_off(len(left), sum(file.size for file in left)))
-        if step.into is not None or not any(
-            is_small(size, target) or is_oversized(size, target) for size in after.values()
-        ):
+        if step.into is not None or not _any_badly_sized(after.values(), target):
             break
         source = SnapshotRows(storage, outcome.table, read_inventory(storage, outcome.table), memory, job.cancelled)
-        # What other writers have added meanwhile is the next run's work: this one would never catch up.
-        known = {file.path for file in first.data} | after.keys()
-        inventory = replace(source.inventory, data=tuple(file for file in source.inventory.data if file.path in known))
-        again = select(replace(step, all=False, partition=()), live, inventory, written=after.keys())
-        groups = [group for group in again.groups if _is_ours(group, again, after)]
+        groups = _next_groups(step, live, first, source.inventory, after)
         if not groups:
             break
     return Done(_summary(before, after))
+
+
+def _any_badly_sized(sizes: Iterable[int], target: int) -> bool:
+    return any(is_small(size, target) or is_oversized(size, target) for size in sizes)
+
+
+def _next_groups(
+    step: Compact, live: LiveTable, first: Inventory, now: Inventory, written: dict[str, int]
+) -> list[Group]:
+    """Select the groups for another round, each of which holds a file that this run has written."""
+    # Files that other writers have added meanwhile are left for the next run, or this one might never finish.
+    known = {file.path for file in first.data} | written.keys()
+    inventory = replace(now, data=tuple(file for file in now.data if file.path in known))
+    again = select(replace(step, all=False, partition=()), live, inventory, written=written.keys())
+    return [group for group in again.groups if _is_ours(group, again, written)]
 
 
 def _is_ours(group: Group, work: Selection, written: dict[str, int]) -> bool:

@@ -17,18 +17,18 @@ from reconciler.iceberg.manifests.schemas import DELETED_PATH_COLUMN
 from reconciler.iceberg.rewrite.columns import leaf
 from reconciler.iceberg.rewrite.keys import comparable
 from reconciler.iceberg.rewrite.reader import Reader
-from reconciler.iceberg.rewrite.sorting import gathered
+from reconciler.iceberg.rewrite.sorting import rebatched
 from reconciler.maintenance.compaction.deletes import DeleteIndex, place
 
 Numbers = NDArray[np.int64]
-Route = tuple[NestedField, ...]
+FieldPath = tuple[NestedField, ...]
 
 _POSITION = (
     NestedField(DELETED_PATH_COLUMN, "file_path", StringType(), True),
     NestedField(2147483545, "pos", LongType(), True),
 )
 _HASHING = 128
-"""The bytes that matching takes for each row, beside its key."""
+"""The memory that matching takes for each row, in bytes, not counting its key."""
 
 
 class _Rows:
@@ -43,10 +43,10 @@ class _Rows:
 
 
 class DeletedRows:
-    """Rows are numbered through `files` in order."""
+    """A bitmap of the deleted rows of `files`, whose rows are numbered consecutively from 0."""
 
     def __init__(
-        self, reader: Reader, files: Sequence[DataFile], index: DeleteIndex, find: Callable[[int], Route]
+        self, reader: Reader, files: Sequence[DataFile], index: DeleteIndex, find: Callable[[int], FieldPath]
     ) -> None:
         self._reader, self._files, self._rows = reader, files, _Rows(files)
         self._bits = np.zeros(self._rows.starts[-1] // 8 + 1, np.uint8)
@@ -93,29 +93,30 @@ class DeletedRows:
             applies &= (positions >= 0) & (positions < lengths[files])
             self._mark(files[applies], positions[applies])
 
-    def _by_equality(self, deletes: list[DataFile], targets: list[int], routes: list[Route]) -> None:
-        """Takes as many keys as fit in memory, and passes over the data's key columns once for each such load."""
+    def _by_equality(self, deletes: list[DataFile], targets: list[int], paths: list[FieldPath]) -> None:
+        """Apply equality deletes, with one pass over the data for each batch of keys that fits in memory."""
         files = [self._files[number] for number in targets]
         origin, data, numbers = _Rows(deletes), _Rows(files), np.array(targets)
-        for first_key, keys in self._keys(deletes, routes):
-            for start, values in self._keys(files, routes):
+        for first_key, keys in self._keys(deletes, paths):
+            for start, values in self._keys(files, paths):
                 matches = _first_matches(values, keys)  # the first is also the newest
                 hits = np.flatnonzero(matches >= 0)
                 owners = data.file_of(hits + start)
                 applies = origin.sequences[origin.file_of(matches[hits] + first_key)] > data.sequences[owners]
                 self._mark(numbers[owners[applies]], (hits + start - data.starts[owners])[applies])
 
-    def _keys(self, files: Sequence[DataFile], routes: list[Route]) -> Iterator[tuple[int, pa.Table]]:
-        # Two routes may start at one struct, or at namesakes from different schemas, so each gets its own name.
-        routes = [
-            (path[0].model_copy(update={"name": f"{path[0].name} {at}"}), *path[1:]) for at, path in enumerate(routes)
+    def _keys(self, files: Sequence[DataFile], paths: list[FieldPath]) -> Iterator[tuple[int, pa.Table]]:
+        # Two paths may start at the same struct, or at columns of the same name in different schemas, so each gets a
+        # unique name.
+        paths = [
+            (path[0].model_copy(update={"name": f"{path[0].name} {at}"}), *path[1:]) for at, path in enumerate(paths)
         ]
-        names = [path[0].name for path in routes]
+        names = [path[0].name for path in paths]
         pieces = (
-            pa.Table.from_arrays([comparable(leaf(rows, path).combine_chunks()) for path in routes], names)
-            for rows in self._reader.read(files, [path[0] for path in routes])
+            pa.Table.from_arrays([comparable(leaf(rows, path).combine_chunks()) for path in paths], names)
+            for rows in self._reader.read(files, [path[0] for path in paths])
         )
-        return _numbered(gathered(pieces, self._reader.memory // 4, _HASHING))
+        return _numbered(rebatched(pieces, self._reader.memory // 4, _HASHING))
 
 
 def _numbered(pieces: Iterable[pa.Table]) -> Iterator[tuple[int, pa.Table]]:

@@ -36,7 +36,7 @@ class Leaf:
 
     @property
     def names(self) -> tuple[str, str]:
-        """As properties name it: in full, and without the `element` or `value` before a struct's field."""
+        """The column's names in table properties: in full, and without `element` or `value` before a struct field."""
         skipped = {
             at + 1
             for at, field in enumerate(self.path[:-2])
@@ -55,7 +55,7 @@ class Leaf:
 def leaves(
     fields: Sequence[NestedField], above: tuple[NestedField, ...] = (), prefix: str = "", repeated: bool = False
 ) -> Iterator[Leaf]:
-    """In the order of the file."""
+    """Yield the leaf columns of `fields`, in the order in which a Parquet file stores them."""
     for field in fields:
         path, name, type_ = (*above, field), prefix + field.name, field.field_type
         if isinstance(type_, types.StructType):
@@ -69,6 +69,7 @@ def leaves(
 
 
 def number(properties: Mapping[str, str], key: str | None, default: Number, least: float = 1) -> Number:
+    """Read a numeric table property. Raise if it is not a number, or is below `least`."""
     if key is None or key not in properties:
         return default
     try:
@@ -87,7 +88,7 @@ def row_group_size(properties: Mapping[str, str]) -> int:
 def writer_options(
     properties: Mapping[str, str], all_leaves: Sequence[Leaf], sample: pa.Table, rows: int, not_utf8: Set[int]
 ) -> dict[str, Any]:
-    """`rows` is the most that a row group will hold."""
+    """Return the arguments for `ParquetWriter`. `rows` is the most rows that a row group will hold."""
 
     def is_on(leaf: Leaf, setting: str, default: bool) -> bool:
         key = leaf.setting(properties, f"{_PREFIX}{setting}.column.")
@@ -107,7 +108,7 @@ def writer_options(
         "data_page_size": number(properties, _PREFIX + "page-size-bytes", MIB),
         "max_rows_per_page": number(properties, _PREFIX + "page-row-limit", 20_000),
         "dictionary_pagesize_limit": number(properties, _PREFIX + "dict-size-bytes", 2 * MIB),
-        "use_dictionary": [leaf.stored_name for leaf in all_leaves if dictionaries and _repeats(leaf, sample)],
+        "use_dictionary": [leaf.stored_name for leaf in all_leaves if dictionaries and _suits_dictionary(leaf, sample)],
         # Java compares uuids as signed numbers and Parquet as bytes, so their bounds would hide rows.
         "write_statistics": [
             leaf.stored_name
@@ -128,8 +129,8 @@ def writer_options(
     }
 
 
-def _repeats(leaf: Leaf, sample: pa.Table) -> bool:
-    """Whether a dictionary pays. Arrow would fill one in every row group before it gave up."""
+def _suits_dictionary(leaf: Leaf, sample: pa.Table) -> bool:
+    """Whether a dictionary is worthwhile. Left to itself, Arrow fills one in every row group before giving up."""
     type_ = leaf.field.field_type
     if isinstance(type_, types.UUIDType | types.FixedType) or getattr(type_, "precision", 0) > 18:
         return False  # Spark fails on dictionaries of fixed-length values

@@ -17,7 +17,7 @@ from pyiceberg.types import NestedField
 
 from reconciler.core.errors import ReconcileError
 from reconciler.core.files import Partition, partition_float
-from reconciler.iceberg.rewrite.columns import leaf, route
+from reconciler.iceberg.rewrite.columns import field_path, leaf
 
 _TIME_UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
 _TICKS_AN_HOUR = {"us": 3600 * 10**6, "ns": 3600 * 10**9}
@@ -49,7 +49,7 @@ def sort_keys(schema: Schema, order: SortOrder) -> list[Key]:
 
 
 def _key(schema: Schema, source_id: int, transform: transforms.Transform[Any, Any], *order: bool) -> Key:
-    path = route(schema.fields, source_id)
+    path = field_path(schema.fields, source_id)
     known = not isinstance(transform, transforms.UnknownTransform)
     if not (path and known) and not isinstance(transform, transforms.VoidTransform):
         raise ReconcileError(f"cannot compute {transform} of column {source_id}: change partition_by or sort_by")
@@ -122,7 +122,7 @@ def _first_characters(array: pa.Array, width: int) -> pa.Array:
 
 
 def split_partitions(rows: pa.Table, keys: Sequence[Key]) -> Iterator[tuple[Partition, pa.Table]]:
-    """Each stretch of neighbouring rows that share a partition."""
+    """Yield each run of consecutive rows that share a partition, with that partition."""
     for key in keys:
         source = None if isinstance(key.transform, transforms.VoidTransform) else leaf(rows, key.path)
         if source is not None and source.type == pa.string() and not is_utf8(source):

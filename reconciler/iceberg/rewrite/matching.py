@@ -1,7 +1,7 @@
 """Finds the columns of a data file that match no column of its table.
 
-Readers show NULL for such a column, but its values are still in the file, and mending the table's name mapping brings
-them back. A rewrite would erase them for good. Only a column that the table itself has dropped may go.
+Readers show NULL for such a column, but its values are still in the file, and fixing the table's name mapping brings
+them back. A rewrite would erase them for good. It may erase only a column that the table itself has dropped.
 """
 
 import re
@@ -23,16 +23,16 @@ _TOP = -1
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class FileColumn:
     """A column, or a nested field, as a file of any format declares it."""
 
     name: str
     field_id: int | None
-    children: tuple["Stored", ...] = ()
+    children: tuple["FileColumn", ...] = ()
     """A struct's fields, a list's element, or a map's key and value."""
 
 
-def stored_columns(fields: Iterable[pa.Field]) -> tuple[Stored, ...]:
+def stored_columns(fields: Iterable[pa.Field]) -> tuple[FileColumn, ...]:
     """The columns of a Parquet or ORC file, from its Arrow schema. Those of the null type hold nothing to lose."""
     found = []
     for field in fields:
@@ -41,11 +41,11 @@ def stored_columns(fields: Iterable[pa.Field]) -> tuple[Stored, ...]:
         children = [type_.field(at) for at in range(type_.num_fields)]
         inner = stored_columns(children[0].type if pa.types.is_map(type_) else children)
         if not pa.types.is_null(type_):
-            found.append(Stored(field.name, None if field_id is None else int(field_id), inner))
+            found.append(FileColumn(field.name, None if field_id is None else int(field_id), inner))
     return tuple(found)
 
 
-def has_field_ids(columns: Iterable[Stored]) -> bool:
+def has_field_ids(columns: Iterable[FileColumn]) -> bool:
     """As in Java, one id anywhere in a file means that none of its columns is looked up by name."""
     return any(column.field_id is not None or has_field_ids(column.children) for column in columns)
 
@@ -61,8 +61,8 @@ def _children(type_: IcebergType) -> Sequence[NestedField]:
     return ()
 
 
-def _loosely(name: str) -> str:
-    """A name in one letter case, and escaped as Java stores it: `a b` as `a_x20b`, and `1a` as `_1a`."""
+def _normalized(name: str) -> str:
+    """Normalize a name's letter case, and escape it as Java does: `a b` as `a_x20b`, and `1a` as `_1a`."""
     return re.sub(r"\W", lambda match: f"_x{ord(match[0]):X}", name).lstrip("_").casefold()
 
 
@@ -81,7 +81,7 @@ class TableColumns:
         self._note_mapping(mapping.root if mapping else (), _TOP)
         for schema in table.metadata.schemas:
             self._note_schema(schema.fields, _TOP)
-        self._verdicts: dict[tuple[Stored, ...], str | None] = {}
+        self._verdicts: dict[tuple[FileColumn, ...], str | None] = {}
 
     def _note_mapping(self, entries: Sequence[MappedField], parent: int) -> None:
         for entry in entries:
@@ -93,16 +93,16 @@ class TableColumns:
     def _note_schema(self, fields: Sequence[NestedField], parent: int) -> None:
         for field in fields:
             self._ever.add(field.field_id)
-            self._past_names[parent][field.field_id].add(_loosely(field.name))
+            self._past_names[parent][field.field_id].add(_normalized(field.name))
             self._note_schema(_children(field.field_type), field.field_id)
 
-    def mismatch(self, columns: tuple[Stored, ...]) -> str | None:
+    def mismatch(self, columns: tuple[FileColumn, ...]) -> str | None:
         """Why a rewrite of a file with these columns would erase values, and what to do. None if it would not."""
         if columns not in self._verdicts:
             self._verdicts[columns] = self._explain(columns)
         return self._verdicts[columns]
 
-    def _explain(self, columns: tuple[Stored, ...]) -> str | None:
+    def _explain(self, columns: tuple[FileColumn, ...]) -> str | None:
         by_name = not has_field_ids(columns)
         if by_name and not self._mapping:
             return (
@@ -116,27 +116,27 @@ class TableColumns:
         )
         advice = (
             f"Declare the column, or add its exact name to the table property {NAME_MAPPING}: under the field-id of "
-            "the column that it belongs to, or in an entry with no field-id to let its values go"
+            "the column that it belongs to, or in an entry with no field-id to discard its values"
             if by_name
             else "Its field ids are not this table's. Load its rows by column name with an INSERT, and remove the file "
-            f"from the table. To let the values go, list the name in {NAME_MAPPING}, in an entry with no field-id"
+            f"from the table. To discard the values, list the name in {NAME_MAPPING}, in an entry with no field-id"
         )
         effect = "so readers do not see the values and a rewrite would erase them"
         return f"{subject} no column of the table, {effect}. {advice}"
 
     def _unmatched(
-        self, columns: Sequence[Stored], fields: Sequence[NestedField], parent: int, by_name: bool, prefix: str = ""
+        self, columns: Sequence[FileColumn], fields: Sequence[NestedField], parent: int, by_name: bool, prefix: str = ""
     ) -> Iterator[str]:
         wanted = {field.field_id: field for field in fields}
         ids = [self._mapping.get((parent, each.name)) if by_name else each.field_id for each in columns]
-        lacking = {_loosely(field.name) for field in fields if field.field_id not in ids}
+        lacking = {_normalized(field.name) for field in fields if field.field_id not in ids}
         for column, field_id in zip(columns, ids, strict=True):
             if field_id is not None and field_id in wanted:
                 yield from self._inside(column, wanted[field_id], by_name, f"{prefix}{column.name}.")
-            elif not self._may_go(column, field_id, parent, by_name, lacking):
+            elif not self._may_erase(column, field_id, parent, by_name, lacking):
                 yield prefix + column.name
 
-    def _inside(self, column: Stored, field: NestedField, by_name: bool, prefix: str) -> Iterator[str]:
+    def _inside(self, column: FileColumn, field: NestedField, by_name: bool, prefix: str) -> Iterator[str]:
         type_, children = field.field_type, column.children
         if isinstance(type_, StructType):
             yield from self._unmatched(children, type_.fields, field.field_id, by_name, prefix)
@@ -146,11 +146,13 @@ class TableColumns:
         for child, inner in zip(children, _children(type_), strict=False):
             yield from self._inside(child, inner, by_name, prefix)
 
-    def _may_go(self, column: Stored, field_id: int | None, parent: int, by_name: bool, lacking: set[str]) -> bool:
+    def _may_erase(
+        self, column: FileColumn, field_id: int | None, parent: int, by_name: bool, lacking: set[str]
+    ) -> bool:
         """Whether the table dropped this column, or its name mapping says that it is none of the table's."""
         if self._mapping.get((parent, column.name), _TOP) is None:
             return True
-        name, past = _loosely(column.name), self._past_names.get(parent, {})
+        name, past = _normalized(column.name), self._past_names.get(parent, {})
         if field_id is None:
             owners = {each for each, names in past.items() if name in names}
             return by_name and bool(owners) and owners.isdisjoint(self._current)

@@ -1,4 +1,4 @@
-"""New data files: where they go, how they are encoded, and what is known of them."""
+"""Creates new data files: chooses their locations and encodings, and collects their statistics."""
 
 import contextlib
 import uuid
@@ -30,7 +30,7 @@ _TRIAL_ROWS = 4_000
 
 @dataclass(frozen=True)
 class _Folder(PartitionKey):
-    """PyIceberg's own key fails on two fields of one column."""
+    """A partition key with a ready-made path. PyIceberg's own fails if two partition fields share a column."""
 
     path: str
 
@@ -65,13 +65,13 @@ class Output:
         self._order_id = order.order_id if order.fields else 0
         self.row_group_size = row_group_size(table.properties)
         self.row_size = 0.0
-        """Bytes on disk, as recent row groups suggest."""
+        """The bytes that a row takes on disk, estimated from recent row groups."""
         self.footer = 0
-        """Of a file with no row group."""
+        """The size of the footer of a file with no row groups."""
         self.footer_per_group = 0
 
     def calibrate(self, rows: pa.Table, most_rows: int, target: int) -> None:
-        """Choose the encodings by the first rows, and learn what they come to."""
+        """Choose the encodings from the first rows, and measure the sizes of a row and of the footer."""
         if self._options:
             return
         sample = rows.slice(0, _SAMPLE_ROWS)
@@ -84,7 +84,7 @@ class Output:
         self.footer_per_group = max(self.trial(sample.slice(0, 100))[1] - self.footer, 0)
 
     def trial(self, rows: pa.Table) -> tuple[int, int]:
-        """The bytes of these rows as one row group, and of the footer after them."""
+        """Encode the rows as one row group without storing it. Return its size and that of the footer."""
         sink = pa.MockOutputStream()
         with pq.ParquetWriter(sink, self._schema, **self._options) as writer:
             if len(rows):
@@ -95,7 +95,7 @@ class Output:
     def start(self, spec_id: int, partition: Partition) -> None:
         name = f"{self._name}-{len(self._created):05d}.parquet"
         self._created.append(self._locations.new_data_location(name, self._folder(spec_id, partition)))
-        self._place, self._footers, self._nans = (spec_id, partition), list[Any](), Counter[int]()
+        self._place, self._footers, self._nans = (spec_id, partition), list[pq.FileMetaData](), Counter[int]()
         self._stream = self._open.enter_context(self._storage.create(self._created[-1]))
         writer = pq.ParquetWriter(self._stream, self._schema, metadata_collector=self._footers, **self._options)
         self._writer = self._open.enter_context(writer)
@@ -118,7 +118,7 @@ class Output:
         return NewFile(self._created[-1], size, footer.num_rows, spec_id, partition, self._order_id, **statistics)
 
     def discard(self) -> None:
-        """Only for files that no commit can hold. They are ours whatever `gc.enabled` says."""
+        """Delete this task's files, whatever `gc.enabled` says. Call it only if no commit can reference them."""
         with contextlib.suppress(Exception):
             self._open.close()
         for location in self._created:

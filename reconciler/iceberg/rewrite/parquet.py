@@ -10,7 +10,6 @@ Such a file is read with an amended copy of its footer. The file itself is never
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,7 +32,7 @@ _REPEATED = thrift.i32(2)
 
 
 class ParquetFile:
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: pa.NativeFile) -> None:
         self._stream, self._buffer_size = stream, 0
         self.amended = False
         self._sizes: dict[tuple[int, int], int] | None = None
@@ -47,7 +46,7 @@ class ParquetFile:
             if _is_misread(self.layout):
                 self._amend()
 
-    def _open(self, metadata: Any) -> None:
+    def _open(self, metadata: pq.FileMetaData | None) -> None:
         self.reader = pq.ParquetReader()
         self.reader.open(self._stream, metadata=metadata, buffer_size=self._buffer_size, **_OPTIONS)
         self.metadata, self.schema = self.reader.metadata, self.reader.schema_arrow

@@ -12,7 +12,7 @@ from reconciler.core.files import DataFile
 from reconciler.core.units import KIB, count
 from reconciler.iceberg.manifests import avro
 from reconciler.iceberg.rewrite.columns import Unreadable
-from reconciler.iceberg.rewrite.matching import Stored, TableColumns, stored_columns
+from reconciler.iceberg.rewrite.matching import FileColumn, TableColumns, stored_columns
 from reconciler.iceberg.rewrite.parquet import ParquetFile
 from reconciler.storage.fetch import read_in_order
 from reconciler.storage.filesystem import Storage
@@ -22,7 +22,7 @@ _UNREADABLE = (OSError, pa.ArrowException, Unreadable, ValueError, LookupError, 
 
 
 def mismatches(storage: Storage, columns: TableColumns, files: Iterable[DataFile]) -> dict[str, str]:
-    """For each file that a rewrite would rob of a column, or whose columns cannot be read, why."""
+    """Map each file to the reason, if a rewrite would erase one of its columns or its columns cannot be read."""
     formats = {file.path: file.format for file in files}
 
     def check(location: str) -> str | None:
@@ -45,13 +45,13 @@ def describe(reasons: Mapping[str, str]) -> Iterator[str]:
 
 
 def require_matching_columns(storage: Storage, table: Table, files: Iterable[DataFile]) -> None:
-    """Raise unless Spark can rewrite all these files without erasing a column. It cannot be told to leave one out."""
+    """Raise if Spark would erase a column of any of these files. Spark cannot be told to skip one file."""
     if reasons := mismatches(storage, TableColumns(table), files):
         advice = "Spark was not started. With --engine local, or with --partition, the other files can be compacted"
         raise ReconcileError("\n".join([*describe(reasons), advice]))
 
 
-def _columns_of(storage: Storage, location: str, format_: str) -> tuple[Stored, ...]:
+def _columns_of(storage: Storage, location: str, format_: str) -> tuple[FileColumn, ...]:
     filesystem, path = storage.locate(location)
     with filesystem.open_input_file(path) as stream:
         if format_ == "ORC":
@@ -69,17 +69,17 @@ def _avro_schema(stream: pa.NativeFile) -> bytes:
     return avro.open_container(stream.read_at(stream.size(), 0), header_only=True).schema
 
 
-def _avro_children(schema: avro.Schema) -> tuple[Stored, ...]:
+def _avro_children(schema: avro.Schema) -> tuple[FileColumn, ...]:
     schema = avro.without_null(schema)
     match schema if isinstance(schema, str) else schema["type"]:
         case "record":
             return tuple(
-                Stored(field["name"], field.get("field-id"), _avro_children(field["type"]))
+                FileColumn(field["name"], field.get("field-id"), _avro_children(field["type"]))
                 for field in schema["fields"]
             )
         case "array":
-            return (Stored("element", schema.get("element-id"), _avro_children(schema["items"])),)
+            return (FileColumn("element", schema.get("element-id"), _avro_children(schema["items"])),)
         case "map":
-            value = Stored("value", schema.get("value-id"), _avro_children(schema["values"]))
-            return Stored("key", schema.get("key-id")), value
+            value = FileColumn("value", schema.get("value-id"), _avro_children(schema["values"]))
+            return FileColumn("key", schema.get("key-id")), value
     return ()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 from pyiceberg.types import NestedField
@@ -27,6 +26,8 @@ _SMALL_BATCH = 4096
 
 
 class Damaged(ReconcileError):
+    """One of the files in `paths` cannot be read."""
+
     def __init__(self, message: str, paths: set[str]) -> None:
         super().__init__(message)
         self.paths = paths
@@ -46,9 +47,9 @@ def is_remote(file: DataFile) -> bool:
 
 @dataclass(slots=True)
 class _Piece:
-    """Rows of files that are alike, converted together because for tiny files the cost is in the number of calls."""
+    """Rows from files of one schema and partition. They are converted together, since tiny files cost by the call."""
 
-    likeness: object
+    merge_key: object
     projection: Projection
     files: list[DataFile] = field(default_factory=list)
     batches: list[pa.RecordBatch] = field(default_factory=list)
@@ -70,7 +71,7 @@ class Reader:
     names: Mapping[int, Sequence[str]]
     """The name mapping."""
     identities: Mapping[int, Mapping[int, int]]
-    """For each spec, the position in its partitions of each column that it holds unchanged."""
+    """For each spec, maps the source column of each identity field to its position in the partition tuple."""
     memory: int
     check: Callable[[], None]
     """Raises if the work is to stop."""
@@ -91,9 +92,9 @@ class Reader:
     def stored_values(
         self, files: Iterable[DataFile], paths: Sequence[Sequence[NestedField]]
     ) -> Iterator[list[pa.Array]]:
-        """The values at the ends of these routes, batch by batch, without the conversion that `read` applies."""
+        """Yield the values at these field paths, batch by batch, without the conversion that `read` applies."""
         for piece in self._pieces(files, [path[0] for path in paths]):
-            with _blaming(piece.files):
+            with _reporting_damage(piece.files):
                 for batch in _joined(piece.batches):
                     yield [piece.projection.stored_leaf(batch, path) for path in paths]
 
@@ -103,18 +104,18 @@ class Reader:
         with closing(self._fetched(files)) as fetched:
             for file, content in fetched:
                 self.check()
-                with _blaming([file]), content or self._stream(file) as stream:
+                with _reporting_damage([file]), content or self._stream(file) as stream:
                     parquet = self._open(file, stream, streaming=content is None)
                     if parquet.layout not in layouts:
                         layouts[parquet.layout] = self._layout(file, parquet, fields)
                     layout, seen = layouts[parquet.layout], 0
-                    likeness = (parquet.layout, parquet.amended, file.spec_id, file.partition)
+                    merge_key = (parquet.layout, parquet.amended, file.spec_id, file.partition)
                     for batch in layout.batches.read(parquet):
-                        if piece and (piece.likeness != likeness or piece.size >= self._piece_size):
+                        if piece and (piece.merge_key != merge_key or piece.size >= self._piece_size):
                             yield piece
                             self.check()
                             piece = None
-                        piece = piece or _Piece(likeness, self._projection(file, layout.by_name, parquet.amended))
+                        piece = piece or _Piece(merge_key, self._projection(file, layout.by_name, parquet.amended))
                         piece.files.append(file)
                         piece.batches.append(batch)
                         piece.size += batch.get_total_buffer_size()
@@ -141,7 +142,7 @@ class Reader:
         leaves = [at for at, path in enumerate(parquet.reader.column_paths) if path[0] in wanted]
         return _Layout(by_name, Batches(parquet, None if len(wanted) == len(stored) else leaves, self._piece_size))
 
-    def _open(self, file: DataFile, stream: Any, streaming: bool) -> ParquetFile:
+    def _open(self, file: DataFile, stream: pa.NativeFile, streaming: bool) -> ParquetFile:
         parquet = ParquetFile(stream)
         metadata = parquet.metadata
         if metadata.num_rows != file.rows:
@@ -150,20 +151,20 @@ class Reader:
             parquet.stream_columns(min(max(self.memory // 8 // metadata.num_columns, 64 * KIB), 8 * MIB))
         return parquet
 
-    def _stream(self, file: DataFile) -> Any:
+    def _stream(self, file: DataFile) -> pa.NativeFile:
         filesystem, path = self.storage.locate(file.path)
         return filesystem.open_input_file(path)
 
-    def _fetch(self, file: DataFile) -> Any:
-        """A small file's content, in one request. The manifest's size may be wrong, so no read relies on it."""
+    def _fetch(self, file: DataFile) -> pa.BufferReader | None:
+        """Read a small file whole, or return None. No read relies on the manifest's size, which may be wrong."""
         if file.size > self.memory // 16:
             return None
-        with _blaming([file]):
+        with _reporting_damage([file]):
             return pa.BufferReader(self.storage.read(file.path))
 
-    def _fetched(self, files: Iterable[DataFile]) -> Generator[tuple[DataFile, Any], None, None]:
+    def _fetched(self, files: Iterable[DataFile]) -> Generator[tuple[DataFile, pa.BufferReader | None], None, None]:
         """Remote files are requested ahead of their turn, so that latency is hidden."""
-        window: deque[tuple[DataFile, Future[Any]]] = deque()
+        window: deque[tuple[DataFile, Future[pa.BufferReader | None]]] = deque()
         held = 0
         with workers(_REQUESTS, "fetch") as pool:
             for file in files:
@@ -188,7 +189,7 @@ def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
 
 
 def _converted(piece: _Piece, fields: Sequence[NestedField], schema: pa.Schema) -> pa.Table:
-    with _blaming(piece.files):
+    with _reporting_damage(piece.files):
         batches = _joined(piece.batches)
         stored = list(batches[0].schema)
         converted = (piece.projection.columns(stored, batch.columns, fields, len(batch)) for batch in batches)
@@ -196,7 +197,7 @@ def _converted(piece: _Piece, fields: Sequence[NestedField], schema: pa.Schema) 
 
 
 @contextmanager
-def _blaming(files: Sequence[DataFile]) -> Iterator[None]:
+def _reporting_damage(files: Sequence[DataFile]) -> Iterator[None]:
     try:
         yield
     except (Unreadable, OSError, pa.ArrowException) as error:

@@ -1,4 +1,4 @@
-"""Runs groups on all cores, within the run's limits."""
+"""Rewrites groups of files on all cores, within the run's limits."""
 
 import threading
 from collections.abc import Sequence
@@ -16,21 +16,21 @@ from reconciler.core.errors import ReconcileError
 from reconciler.core.files import DataFile, NewFile
 from reconciler.core.names import show_table
 from reconciler.core.units import count
-from reconciler.iceberg.manifests.recorded import RecordedStatistics
+from reconciler.iceberg.manifests.entries import RecordedStatistics
 from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from reconciler.iceberg.rewrite.commits import Commits, Outcome
 from reconciler.iceberg.rewrite.preflight import describe, mismatches
 from reconciler.iceberg.rewrite.reader import Damaged, Mismatched, is_remote
 from reconciler.iceberg.rewrite.source import SnapshotRows
 from reconciler.iceberg.rewrite.statistics import NotUtf8
-from reconciler.iceberg.rewrite.task import RowFilter, Task
+from reconciler.iceberg.rewrite.task import RewriteTask, RowFilter
 from reconciler.iceberg.rewrite.threads import QUARTERS
 from reconciler.maintenance.compaction.groups import LARGEST_GROUP, Group, divide
 from reconciler.runtime.job import Advance, Budget, Job
 from reconciler.storage.filesystem import Storage
 
 _COMMITS = 10
-"""A large run commits after each such part of its work, but never less than a large group's worth."""
+"""A large run makes about this many commits, but each covers at least as many bytes as a large group."""
 _AHEAD_WITH_A_CORE, _AHEAD_IF_REMOTE = 9, 2
 """How many pieces are read before the writer asks for them."""
 _MOST_DAMAGED = 8
@@ -49,9 +49,9 @@ def rewrite(
     operation: Literal["replace", "overwrite"] = "replace",
     budget: Budget | None = None,
 ) -> Outcome:
-    """Whatever fails, every new file is then either committed, or perhaps committed, or removed."""
-    # Each piece of a sorted partition spans all of its keys, so such a partition is not cut for speed alone.
-    groups = divide(groups, target, 1 if source.table.sort_order().fields else source.lanes.count)
+    """Rewrite and commit the groups. After a failure, each new file is deleted unless it may have been committed."""
+    # Each part of a sorted partition would span all of its keys, so it is not divided just to use more cores.
+    groups = divide(groups, target, 1 if source.table.sort_order().fields else source.slots.count)
     total = sum(group.size for group in groups)
     if not groups:
         return Outcome(source.table)
@@ -60,8 +60,8 @@ def rewrite(
         return commit_rewrite(catalog, table, Rewrite(source.inventory, removed, added, operation), job.stamp, steps)
 
     commits = Commits(source.table, max(total / _COMMITS, 0.8 * LARGEST_GROUP * target), send)
-    finished: SimpleQueue[Future[Task | None]] = SimpleQueue()
-    pool = ThreadPoolExecutor(source.lanes.count * (QUARTERS if is_remote(groups[0].files[0]) else 1), "rewrite")
+    finished: SimpleQueue[Future[RewriteTask | None]] = SimpleQueue()
+    pool = ThreadPoolExecutor(source.slots.count * (QUARTERS if is_remote(groups[0].files[0]) else 1), "rewrite")
     with job.progress(f"{show_table(source.table.name())}: rewriting", total, "bytes") as advance:
         run = _Run(source, target, keep, budget or Budget(), advance, groups)
         try:
@@ -81,8 +81,8 @@ def rewrite(
             run.discard_all_but(commits.kept)
 
 
-def _next_finished(finished: SimpleQueue[Future[Task | None]], storage: Storage) -> Task | None:
-    """Flushes new files while it waits, so that a commit does not have to."""
+def _next_finished(finished: SimpleQueue[Future[RewriteTask | None]], storage: Storage) -> RewriteTask | None:
+    """Wait for the next finished task. Meanwhile flush new files to disk, so that the commit does not have to."""
     while True:
         try:
             return finished.get(timeout=0.2).result()
@@ -104,27 +104,28 @@ class _Run:
         self._groups, self._finished = len(groups), 0
         paths = {file.path for group in groups for file in group.files}
         self._recorded = RecordedStatistics((source.inventory.handle or {}).values(), paths)
-        self._tasks: list[Task] = []
+        self._tasks: list[RewriteTask] = []
         self.stopped = threading.Event()
         self.damaged: dict[str, None] = {}
         """The errors of the files that were left out."""
         self.mismatched: dict[str, str] = {}
         """The files that were left out because a rewrite would erase a column of theirs, each with the reason."""
 
-    def perform(self, whole: Group) -> Task | None:
-        """None if the budget allows none of the group, or too little of it can be read."""
-        lanes = self._source.lanes
-        # A small remote group mostly waits, so several share a lane.
-        with lanes.hold(1 if is_remote(whole.files[0]) and whole.size <= lanes.share // 16 else QUARTERS) as memory:
+    def perform(self, whole: Group) -> RewriteTask | None:
+        """Rewrite one group. Return None if the budget allows none of it, or too little of it can be read."""
+        slots = self._source.slots
+        # A small remote group mostly waits for the network, so several share a slot.
+        with slots.hold(1 if is_remote(whole.files[0]) and whole.size <= slots.share // 16 else QUARTERS) as memory:
             self._check()
-            if not (group := self._granted(whole)):
+            if not (group := self._within_budget(whole)):
                 return None
             reader = replace(self._source.reader, memory=memory, check=self._check)
-            # With a core to spare, a row group is read while the one before is written. Without, a thread only costs.
-            spare_core = self._groups - self._finished < lanes.cores
+            # With a core to spare, a row group is read while the one before is written. Otherwise a second thread would
+            # only slow it down.
+            spare_core = self._groups - self._finished < slots.cores
             ahead = _AHEAD_WITH_A_CORE if spare_core else _AHEAD_IF_REMOTE if is_remote(group.files[0]) else 0
             while group:
-                task = Task(
+                task = RewriteTask(
                     self._source,
                     self._recorded,
                     group,
@@ -149,7 +150,7 @@ class _Run:
             return task if group else None
 
     def _without(self, group: Group, error: Damaged) -> Group | None:
-        """None for a damaged delete file: without it, no row of the group is known to be live."""
+        """Return the group without the damaged files. None if a delete file is damaged: the live rows are unknown."""
         paths = {file.path for file in group.files}
         if isinstance(error, Mismatched) and error.paths <= paths:
             # Imported files come in numbers, so find them all at once rather than start the group over for each.
@@ -161,7 +162,7 @@ class _Run:
             raise error
         return group.part(paths - error.paths, self._target) if error.paths <= paths else None
 
-    def _granted(self, whole: Group) -> Group | None:
+    def _within_budget(self, whole: Group) -> Group | None:
         while self._budget.has_time():
             left = self._budget.bytes_left
             group = whole if left is None else whole.within(left, self._target)
@@ -174,7 +175,7 @@ class _Run:
         if self.stopped.is_set():
             raise ReconcileError("another part of the rewrite failed")
 
-    def discard_all_but(self, kept: set[Task]) -> None:
+    def discard_all_but(self, kept: set[RewriteTask]) -> None:
         for task in self._tasks:
             if task not in kept:
                 with suppress(OSError, ReconcileError):  # what stays is an orphan, and the first error matters more

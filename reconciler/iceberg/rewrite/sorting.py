@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from reconciler.core.errors import ReconcileError
 from reconciler.core.units import GIB, KIB
 from reconciler.iceberg.rewrite.keys import Key, comparable
-from reconciler.iceberg.rewrite.threads import produced_ahead
+from reconciler.iceberg.rewrite.threads import prefetched
 
 _BLOCKS_IN_A_RUN = 128
 _SMALLEST_BLOCK = 8 * KIB
@@ -23,7 +23,7 @@ _SORTING = 16
 """The bytes that sorting takes for each row."""
 
 
-def gathered(pieces: Iterable[pa.Table], size: int, per_row: int = 0) -> Generator[pa.Table, None, None]:
+def rebatched(pieces: Iterable[pa.Table], size: int, per_row: int = 0) -> Generator[pa.Table, None, None]:
     """The same rows, in tables of about `size` bytes that have one chunk each."""
     held: list[pa.Table] = []
     taken = 0
@@ -46,13 +46,13 @@ def _joined(pieces: list[pa.Table]) -> pa.Table:
 
 def sorted_rows(pieces: Iterable[pa.Table], keys: Sequence[Key], memory: int) -> Generator[pa.Table, None, None]:
     stream = iter(pieces)
-    run = next(gathered(stream, memory // 3, _SORTING), None)
+    run = next(rebatched(stream, memory // 3, _SORTING), None)
     if run is None:
         return
     if (more := next(stream, None)) is None:
         yield from _blocks(run, _order(_key_table(run, keys), keys), 8)
         return
-    runs = produced_ahead(gathered(chain([more], stream), memory // 4, _SORTING), 1)
+    runs = prefetched(rebatched(chain([more], stream), memory // 4, _SORTING), 1)
     try:
         with closing(runs), tempfile.TemporaryFile(prefix="reconcile-sort-") as file:
             spill = _Spill(file, keys)
@@ -62,7 +62,9 @@ def sorted_rows(pieces: Iterable[pa.Table], keys: Sequence[Key], memory: int) ->
                 run = next(runs, None)
             yield from spill.merged(memory // 8)
     except OSError as error:
-        raise ReconcileError(f"cannot sort in {tempfile.gettempdir()}: {error}. Point TMPDIR at more room") from error
+        raise ReconcileError(
+            f"cannot sort in {tempfile.gettempdir()}: {error}. Point TMPDIR at a folder with more free space"
+        ) from error
 
 
 def _key_table(rows: pa.Table, keys: Sequence[Key]) -> pa.Table:
@@ -70,7 +72,7 @@ def _key_table(rows: pa.Table, keys: Sequence[Key]) -> pa.Table:
 
 
 def _order(values: pa.Table, keys: Sequence[Key]) -> pa.Array:
-    """Stable."""
+    """Return the indices of a stable sort."""
     return pc.sort_indices(
         values,
         [
@@ -90,10 +92,10 @@ def _blocks(rows: pa.Table, order: pa.Array, blocks: int) -> Iterator[pa.Table]:
 
 
 class _Spill:
-    """Sorted runs, cut into blocks.
+    """Sorted runs in a temporary file, each cut into blocks.
 
     Blocks are read back in the order of their first keys. All rows up to the first key of the next unread block are
-    then in memory, and can go; at most one block of each run stays behind.
+    then in memory, and can be yielded. At most one block of each run stays in memory.
     """
 
     def __init__(self, file: IO[bytes], keys: Sequence[Key]) -> None:

@@ -13,11 +13,11 @@ from pyiceberg.types import NestedField, StructType
 from reconciler.core.errors import ReconcileError
 from reconciler.core.files import DataFile, Inventory
 from reconciler.core.project import CompactionSettings
-from reconciler.iceberg.rewrite.columns import leaf, route
+from reconciler.iceberg.rewrite.columns import field_path, leaf
 from reconciler.iceberg.rewrite.deletes import DeletedRows
 from reconciler.iceberg.rewrite.matching import TableColumns
 from reconciler.iceberg.rewrite.reader import Reader
-from reconciler.iceberg.rewrite.threads import shared_lanes
+from reconciler.iceberg.rewrite.threads import shared_slots
 from reconciler.maintenance.compaction.deletes import DeleteIndex
 from reconciler.storage.filesystem import Storage
 
@@ -32,7 +32,7 @@ class SnapshotRows:
         cancelled: threading.Event | None = None,
     ) -> None:
         self.storage, self.table, self.inventory = storage, table, inventory
-        self.lanes = shared_lanes(memory)
+        self.slots = shared_slots(memory)
         self._index = DeleteIndex(inventory.deletes)
         self._cancelled = cancelled or threading.Event()
         identities = {
@@ -40,7 +40,7 @@ class SnapshotRows:
             for spec in table.metadata.partition_specs
         }
         columns = TableColumns(table)
-        self.reader = Reader(storage, columns, columns.mapped_names, identities, self.lanes.share, self.check)
+        self.reader = Reader(storage, columns, columns.mapped_names, identities, self.slots.share, self.check)
         self.not_utf8: set[int] = set()
         """The ids of the string columns that were found to hold bytes that are not UTF-8."""
 
@@ -59,27 +59,27 @@ class SnapshotRows:
     def _as_readers_see(
         self, files: Sequence[DataFile], fields: Sequence[NestedField]
     ) -> Generator[pa.Table, None, None]:
-        """These files stay in the table, so a column of theirs that matches nothing is passed over."""
+        """Read live rows. These files stay in the table, so a column that matches none of the table's is ignored."""
         reader = replace(self.reader, rewrites=False)
         return live_rows(reader, files, fields, self.deleted(files, reader))
 
     def deleted(self, files: Sequence[DataFile], reader: Reader | None = None) -> DeletedRows | None:
-        """None if no delete file applies."""
+        """Find the deleted rows of these files. Return None if no delete file applies to them."""
         if not self.inventory.deletes or not any(self._index.for_file(file) for file in files):
             return None
         return DeletedRows(reader or self.reader, files, self._index, self.find)
 
     def find(self, field_id: int) -> tuple[NestedField, ...]:
-        """An equality delete still applies after its column is dropped, so earlier schemas count too."""
+        """Return a field's path. Earlier schemas count too, since an equality delete outlives its dropped column."""
         earlier = sorted(self.table.metadata.schemas, key=lambda schema: -schema.schema_id)
         for schema in (self.table.schema(), *earlier):
-            if path := route(schema.fields, field_id):
+            if path := field_path(schema.fields, field_id):
                 return _narrowed(path, optional=schema is not self.table.schema())
         raise ReconcileError(f"no schema of the table has a column with id {field_id} outside a list or map")
 
 
 def _narrowed(path: tuple[NestedField, ...], optional: bool) -> tuple[NestedField, ...]:
-    """Without the structs' other fields, which a delete file does not hold."""
+    """Remove the other fields from the structs along a path, because a delete file does not hold them."""
     field, inner = path[0], _narrowed(path[1:], optional) if path[1:] else ()
     type_ = StructType(inner[0]) if inner else field.field_type
     return (field.model_copy(update={"field_type": type_, "required": field.required and not optional}), *inner)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from pyiceberg import types
 
 from reconciler.core.errors import ReconcileError
@@ -17,15 +18,15 @@ from reconciler.iceberg.rewrite.encoding import Leaf, number
 
 _PREFIX = "write.metadata.metrics."
 _NONE, _COUNTS, _DEFAULT, _FULL = -1, 0, 16, 2**31
-"""A mode is the length to which bounds are cut."""
+"""A metrics mode is stored as the length to which it truncates bounds."""
 _PACKING = {"BOOLEAN": "<?", "INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d"}
 
 
 class NotUtf8(Exception):
     """A row group's least or greatest string is not UTF-8, so its file must be written again without statistics.
 
-    Java fails on such a bound in a manifest. In a footer it reads other characters for the stray bytes, and then skips
-    row groups that hold matching rows.
+    Java fails on such a bound in a manifest. In a Parquet footer, it replaces the invalid bytes with other characters,
+    and then skips row groups that hold matching rows.
     """
 
     def __init__(self, field_ids: set[int]) -> None:
@@ -46,7 +47,7 @@ class Metrics:
             self._modes.append((leaf, _NONE if leaf.repeated else mode))
 
     def nans(self, rows: pa.Table) -> Counter[int]:
-        """Parquet's footer does not count them."""
+        """Count the NaNs in each column, which Parquet's footer does not."""
         return Counter(
             {
                 leaf.field.field_id: pc.sum(pc.is_nan(columns.leaf(rows, leaf.path)), min_count=0).as_py()
@@ -55,17 +56,11 @@ class Metrics:
             }
         )
 
-    def of(self, footer: Any, nans: Mapping[int, int]) -> dict[str, Any]:
-        """The statistics among `NewFile`'s fields."""
+    def of(self, footer: pq.FileMetaData, nans: Mapping[int, int]) -> dict[str, Any]:
+        """Return the statistics of a finished file, as keyword arguments for `NewFile`."""
         groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
-        if stray := {
-            leaf.field.field_id
-            for position, (leaf, _) in enumerate(self._modes)
-            if isinstance(leaf.field.field_type, types.StringType)
-            and not all(_is_utf8(group.column(position).statistics) for group in groups)
-        }:
-            raise NotUtf8(stray)
-        sizes, values, nulls, lower, upper = ({}, {}, {}, {}, {})
+        self._require_utf8_bounds(groups)
+        sizes, values, nulls, lower, upper = {}, {}, {}, {}, {}
         for position, (leaf, mode) in enumerate(self._modes):
             chunks = [group.column(position) for group in groups]
             key = leaf.field.field_id
@@ -82,7 +77,6 @@ class Metrics:
                 lower[key], high = _bounds(leaf.field.field_type, found, mode)
                 if high is not None:
                     upper[key] = high
-        firsts = [group.column(0) for group in groups]
         return {
             "column_sizes": sizes,
             "value_counts": values,
@@ -90,11 +84,25 @@ class Metrics:
             "nan_value_counts": dict(nans),
             "lower_bounds": lower,
             "upper_bounds": upper,
-            "split_offsets": [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in firsts],
+            "split_offsets": _split_offsets(groups),
         }
 
+    def _require_utf8_bounds(self, groups: Sequence[pq.RowGroupMetaData]) -> None:
+        if stray := {
+            leaf.field.field_id
+            for position, (leaf, _) in enumerate(self._modes)
+            if isinstance(leaf.field.field_type, types.StringType)
+            and not all(_is_utf8(group.column(position).statistics) for group in groups)
+        }:
+            raise NotUtf8(stray)
 
-def _is_utf8(statistics: Any) -> bool:
+
+def _split_offsets(groups: Sequence[pq.RowGroupMetaData]) -> list[int]:
+    firsts = [group.column(0) for group in groups]
+    return [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in firsts]
+
+
+def _is_utf8(statistics: pq.Statistics | None) -> bool:
     bounds = (statistics.min_raw, statistics.max_raw) if statistics and statistics.has_min_max else ()
     return all(bound.decode(errors="ignore").encode() == bound for bound in bounds)
 
@@ -110,7 +118,7 @@ def _mode(properties: Mapping[str, str], key: str | None, default: int) -> int:
     return modes[text]
 
 
-def _bounds(type_: types.IcebergType, found: Sequence[Any], length: int) -> tuple[bytes, bytes | None]:
+def _bounds(type_: types.IcebergType, found: Sequence[pq.Statistics], length: int) -> tuple[bytes, bytes | None]:
     lows, highs = [each.min_raw for each in found], [each.max_raw for each in found]
     if isinstance(type_, types.DecimalType):
         return decimal_bytes(min(map(_unscaled, lows))), decimal_bytes(max(map(_unscaled, highs)))

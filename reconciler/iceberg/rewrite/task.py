@@ -12,15 +12,15 @@ from pyiceberg.types import StringType
 from reconciler.core.files import DataFile, NewFile
 from reconciler.core.policy import DEFAULT_TARGET_SIZE
 from reconciler.core.project import CompactionSettings
-from reconciler.iceberg.manifests.recorded import RecordedStatistics
-from reconciler.iceberg.rewrite.columns import leaf, route
+from reconciler.iceberg.manifests.entries import RecordedStatistics
+from reconciler.iceberg.rewrite.columns import field_path, leaf
 from reconciler.iceberg.rewrite.encoding import leaves
 from reconciler.iceberg.rewrite.keys import is_utf8, partition_keys, sort_keys, split_partitions
 from reconciler.iceberg.rewrite.output import Output
 from reconciler.iceberg.rewrite.reader import Reader
 from reconciler.iceberg.rewrite.sorting import sorted_rows
 from reconciler.iceberg.rewrite.source import SnapshotRows, live_rows
-from reconciler.iceberg.rewrite.threads import produced_ahead
+from reconciler.iceberg.rewrite.threads import prefetched
 from reconciler.iceberg.rewrite.verification import verify
 from reconciler.iceberg.rewrite.writer import RollingWriter
 from reconciler.maintenance.compaction.groups import Group
@@ -36,11 +36,11 @@ Pieces = Generator[pa.Table, None, None]
 class RowFilter:
     field_id: int
     keeps: Callable[[pa.Array], pa.Array]
-    """A row goes only where this gives false: NULL keeps it."""
+    """A row is removed only where this returns false. NULL keeps it."""
 
 
 @dataclass(slots=True, eq=False)
-class Task:
+class RewriteTask:
     source: SnapshotRows
     recorded: RecordedStatistics
     group: Group
@@ -48,9 +48,9 @@ class Task:
     keep: RowFilter | None
     reader: Reader
     advance: Callable[[int], None]
-    """Takes the bytes of input that are done."""
+    """Reports progress, in bytes of input."""
     has_time: Callable[[], bool]
-    """Asked before each file. The files read so far are a group of their own."""
+    """Called before each file. Once it returns False, the task finishes with the files read so far."""
     pieces_ahead: int
 
     removed: list[DataFile] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Task:
         expected = sum(file.rows for file in files) - sum(gone)
         weight = self.group.size / max(expected, 1) / 2  # half for reading a row, half for writing it
         pieces = live_rows(self.reader, self._taken(), table.schema().fields, deleted)
-        with closing(produced_ahead(self._filtered(self._counted(pieces, weight)), self.pieces_ahead)) as read:
+        with closing(prefetched(self._filtered(self._counted(pieces, weight)), self.pieces_ahead)) as read:
             self.added = _write(
                 self.output,
                 table,
@@ -101,7 +101,7 @@ class Task:
         with closing(pieces):
             for rows in pieces:
                 if self.keep:
-                    column = leaf(rows, route(self.source.table.schema().fields, self.keep.field_id))
+                    column = leaf(rows, field_path(self.source.table.schema().fields, self.keep.field_id))
                     keeps = self.keep.keeps(column.combine_chunks()).fill_null(True)
                     self.rows_filtered += keeps.false_count
                     rows = rows.filter(keeps)
@@ -110,7 +110,7 @@ class Task:
 
 
 def write_rows(storage: Storage, table: Table, rows: Iterable[pa.Table]) -> list[NewFile]:
-    """Data files for rows in the table's `arrow_schema`, laid out by its current spec and sort order."""
+    """Write rows in the table's `arrow_schema` to new data files, following its current spec and sort order."""
     pieces = [piece for piece in rows if len(piece)]
     strings = {each.field.field_id for each in leaves(table.schema().fields) if each.field.field_type == StringType()}
     output = Output(storage, table, frozenset() if all(map(is_utf8, pieces)) else strings)
@@ -128,10 +128,10 @@ def _write(
     rows: int,
     watch: Callable[[Pieces], Iterator[pa.Table]],
 ) -> list[NewFile]:
-    """Rows that move are sorted by partition first, so one file is open at a time however many partitions there are."""
+    """Write the rows. Those that change partition are sorted by it first, so only one file is open at a time."""
     partitioning = partition_keys(table.schema(), table.spec()) if group.moves else []
     if keys := partitioning + sort_keys(table.schema(), table.sort_order()):
-        pieces = produced_ahead(sorted_rows(pieces, keys, memory), _SORTED_AHEAD)
+        pieces = prefetched(sorted_rows(pieces, keys, memory), _SORTED_AHEAD)
     spec_id = table.spec().spec_id if group.moves else group.files[0].spec_id
     added: list[NewFile] = []
     with closing(pieces):

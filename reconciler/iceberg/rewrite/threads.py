@@ -18,8 +18,8 @@ _LEAST_SHARE = 64 * MIB
 _creation = threading.Lock()
 
 
-class Lanes:
-    """Places for rewrites, one a core, each with an equal share of the memory."""
+class Slots:
+    """Limits concurrent rewrites to one slot for each core. Each slot has an equal share of the memory."""
 
     def __init__(self, memory: int) -> None:
         self.cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -30,7 +30,7 @@ class Lanes:
 
     @contextmanager
     def hold(self, quarters: int) -> Iterator[int]:
-        """Wait for so many quarters of a lane, and yield their memory."""
+        """Wait until this many quarters of a slot are free, and yield the memory that comes with them."""
         with self._turn:
             for _ in range(quarters):
                 self._free.acquire()
@@ -40,17 +40,17 @@ class Lanes:
             self._free.release(quarters)
 
 
-_lanes = cache(Lanes)
+_slots = cache(Slots)
 
 
-def shared_lanes(memory: int) -> Lanes:
-    """The same lanes for every table, so that the limit holds for the process."""
+def shared_slots(memory: int) -> Slots:
+    """Return the slots that all tables share, so that the memory limit holds for the whole process."""
     with _creation:
-        return _lanes(memory)
+        return _slots(memory)
 
 
-def produced_ahead(items: Generator[T, None, None], depth: int) -> Generator[T, None, None]:
-    """The same items, made by another thread up to `depth` before they are wanted."""
+def prefetched(items: Generator[T, None, None], depth: int) -> Generator[T, None, None]:
+    """Yield the same items, which another thread produces up to `depth` items ahead."""
     if not depth:
         yield from items
         return

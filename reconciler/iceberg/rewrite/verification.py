@@ -1,8 +1,8 @@
 """Checks a rewrite's statistics against those of its inputs, before the commit.
 
-The inputs' manifests are the first witness, and cost next to nothing. But writers leave statistics out, or record wrong
-ones. So a column on which the manifests disagree with the new files is measured again from the values in the input
-files, and only a difference from that measurement stops the rewrite.
+The new files are first compared with the inputs' manifests, which costs almost nothing. But some writers leave
+statistics out, or record wrong ones. So where a column disagrees, its statistics are computed from the values in the
+input files, and only a difference from those stops the rewrite.
 """
 
 import struct
@@ -54,7 +54,7 @@ def verify(
     if rows_out != rows_in:
         raise _abandoned(f"{rows_out:,} rows were written for {rows_in:,} read")
     stated = [[row.get(kind) or {} for row in recorded] for kind in _KINDS]
-    doubtful = {}
+    to_measure = {}
     for leaf in leaves(fields):
         key, type_ = leaf.field.field_id, leaf.field.field_type
         if not outputs or any(key not in file.value_counts for file in outputs):
@@ -63,10 +63,10 @@ def verify(
             raise _abandoned(f"{values:,} values of {leaf.names[0]} were written for {rows_in:,} read")
         written = _written(outputs, key, type_)
         if _difference(written, _recorded(stated, key, type_), removed_rows):
-            doubtful[leaf] = written
-    if doubtful:
-        measured = _measured(reader.stored_values(inputs, [leaf.path for leaf in doubtful]))
-        for (leaf, written), actual in zip(doubtful.items(), measured, strict=True):
+            to_measure[leaf] = written
+    if to_measure:
+        measured = _measured(reader.stored_values(inputs, [leaf.path for leaf in to_measure]))
+        for (leaf, written), actual in zip(to_measure.items(), measured, strict=True):
             if difference := _difference(written, actual, removed_rows):
                 raise _abandoned(f"the {difference} of {leaf.names[0]} in the new files does not match the old files")
 
@@ -91,7 +91,7 @@ def _difference(written: Summary, read: Summary, removed_rows: int) -> str | Non
 
 
 def _is_lower_bound(bound: Any, least: Any, exact: bool) -> bool:
-    """A bound of bytes may be cut short. Unless `exact`, the least values may have been removed."""
+    """A string or binary bound may be truncated. Unless `exact`, the smallest values may have been removed."""
     if least is None:
         return False
     least = least[: len(bound)] if isinstance(bound, bytes) else least
@@ -99,7 +99,7 @@ def _is_lower_bound(bound: Any, least: Any, exact: bool) -> bool:
 
 
 def _is_upper_bound(bound: Any, greatest: Any, exact: bool) -> bool:
-    """A bound of bytes may be cut short, with its last character raised."""
+    """A string or binary bound may be truncated, with its last character incremented."""
     if greatest is None:
         return False
     unraised = bound[:-_LONGEST_CHARACTER] if isinstance(bound, bytes) else bound
@@ -126,7 +126,7 @@ def _written(files: Sequence[NewFile], key: int, type_: IcebergType) -> Summary:
 
 
 def _recorded(stated: Sequence[Sequence[Mapping[int, Any]]], key: int, type_: IcebergType) -> Summary:
-    """What a manifest leaves out counts as nothing. If that is wrong, the column is measured."""
+    """Summarize a column from the manifests, skipping missing statistics. If that misleads, the files are read."""
     nulls, nans, lowers, uppers = ([each.get(key) for each in kind] for kind in stated)
     lower, upper = min(_decoded(lowers, type_), default=None), max(_decoded(uppers, type_), default=None)
     return Summary(sum(filter(None, nulls)), sum(filter(None, nans)), lower, upper)

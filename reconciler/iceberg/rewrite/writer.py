@@ -8,7 +8,7 @@ from reconciler.iceberg.rewrite.output import Output
 from reconciler.maintenance.compaction.sizing import OVERSIZED, SMALL, even_files
 
 _FULLEST = 1.22
-"""In target sizes. The rest of the way to 125% is for the error in a footer's estimate."""
+"""The largest file to aim for, as a multiple of the target size. It leaves room below 125% for a larger footer."""
 _WORTH_A_TRIAL = 8 * MIB
 
 
@@ -16,7 +16,10 @@ class RollingWriter:
     def __init__(
         self, output: Output, spec_id: int, partition: Partition, target: int, memory: int, rows: int, into: int | None
     ) -> None:
-        """`rows` is how many are to come: exactly for `into`, else an estimate, or 0, that evens out the files."""
+        """`rows` is how many rows will be written, and is used to even out the files.
+
+        It must be exact if `into` gives a number of files. Otherwise it is an estimate, or 0 if unknown.
+        """
         self._output, self._place, self._target = output, (spec_id, partition), target
         self._limit = min(memory // 3, GIB)
         self._left, self._into = rows, into

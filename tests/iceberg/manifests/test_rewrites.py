@@ -14,14 +14,14 @@ from pyiceberg.table.update import SetSnapshotRefUpdate
 
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.errors import Conflict, ReconcileError
-from reconciler.core.files import partition_float
+from reconciler.core.files import NewFile, partition_float
 from reconciler.core.history import RunStamp
 from reconciler.core.project import Environment
 from reconciler.iceberg.manifests import avro, files_without, read_inventory, specs_in_use
 from reconciler.iceberg.manifests.entries import decode_manifest
 from reconciler.iceberg.manifests.lists import read_list
-from reconciler.iceberg.reach import Kind, reach
-from reconciler.iceberg.replace import NewFile, Rewrite, commit_rewrite
+from reconciler.iceberg.reachable import FileKind, reachable_files
+from reconciler.iceberg.replace import Rewrite, commit_rewrite
 from tests.support.files import path_of
 from tests.support.fixtures import FOREIGN_ROWS
 
@@ -78,7 +78,7 @@ class Rewriter:
 
     def unreached(self):
         table = self.table
-        reached = {path_of(each.location) for each in reach(self.storage, table.metadata, None)}
+        reached = {path_of(each.location) for each in reachable_files(self.storage, table.metadata, None)}
         return set(path_of(table.location()).rglob("*.avro")) - reached
 
 
@@ -226,14 +226,16 @@ def test_what_definitions_ask(rewriter):
 def test_reach_gives_leaves_first_and_tolerates_holes_only_when_told(rewriter):
     rewriter.create([1], [2])
     table = rewriter.table
-    found = list(reach(rewriter.storage, table.metadata, table.metadata_location))
+    found = list(reachable_files(rewriter.storage, table.metadata, table.metadata_location))
     assert sorted(path_of(each.location) for each in found) == sorted(path_of(table.location()).rglob("*.*"))
-    assert [each.kind for each in found] == sorted((each.kind for each in found), key=list(Kind).index)
+    assert [each.kind for each in found] == sorted((each.kind for each in found), key=list(FileKind).index)
 
     path_of(table.current_snapshot().manifest_list).unlink()
     with pytest.raises(ReconcileError, match="missing"):
-        list(reach(rewriter.storage, table.metadata, None))
-    assert [each.kind for each in reach(rewriter.storage, table.metadata, None, tolerant=True)].count(Kind.DATA) == 1
+        list(reachable_files(rewriter.storage, table.metadata, None))
+    assert [each.kind for each in reachable_files(rewriter.storage, table.metadata, None, tolerant=True)].count(
+        FileKind.DATA
+    ) == 1
 
 
 def test_other_engines_manifests_read_as_pyiceberg_reads_them(foreign):

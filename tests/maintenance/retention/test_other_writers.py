@@ -7,7 +7,7 @@ import pytest
 from pyiceberg.table.snapshots import ancestors_of
 
 from reconciler.catalogs.catalog import Catalog
-from reconciler.iceberg.rewrite.task import Task
+from reconciler.iceberg.rewrite.task import RewriteTask
 from tests.maintenance.retention.scene import WEEK, days_ago, instant
 
 SNAPSHOTS, FILES = {"snapshots": "7d"}, {"min_files": 2}
@@ -70,14 +70,14 @@ def test_an_audit_that_begins_during_a_compaction_is_not_stranded(local, before_
 def test_an_audit_that_begins_while_files_are_rewritten_is_seen_through_a_rest_catalog(stage, monkeypatch, version):
     scene = stage("rest")
     scene.create(files=FILES, format_version=version)
-    head, run = [scene.append(id_) for id_ in range(3)][-1], Task.run
+    head, run = [scene.append(id_) for id_ in range(3)][-1], RewriteTask.run
 
     def run_beside_an_audit(task):
         scene.point("audit", head)
         scene.append(10, branch="audit")
         run(task)
 
-    monkeypatch.setattr(Task, "run", run_beside_an_audit)
+    monkeypatch.setattr(RewriteTask, "run", run_beside_an_audit)
     scene.lake.run("apply", "--yes")
 
     assert can_fast_forward(scene) and len(scene.files("data")) == 4

@@ -1,14 +1,20 @@
-"""The three checks. The table's own storage is only read: all that is written goes to the local scratch folder."""
+"""Tries a definition change on a copy of the table's metadata, in a local temporary folder.
+
+It checks that the metadata accepts the change, that old rows read the same, and that new rows can be written and read
+back. The table's own storage is only read.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice, zip_longest
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import pyarrow as pa
 from pyiceberg.table import Table
 from pyiceberg.table.metadata import new_table_metadata
+from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType
 
 from reconciler.catalogs import metadata_file
 from reconciler.catalogs.catalog import Catalog
@@ -22,14 +28,19 @@ from reconciler.definition.rehearsal import NotRehearsable
 from reconciler.iceberg.convert import write_order, write_schema, write_spec
 from reconciler.iceberg.definition import definition_updates
 from reconciler.iceberg.manifests import read_inventory
-from reconciler.iceberg.rehearsal.values import differences, made_up_rows
 from reconciler.iceberg.rewrite.columns import arrow_schema
 from reconciler.iceberg.rewrite.source import SnapshotRows
 from reconciler.iceberg.rewrite.task import write_rows
 from reconciler.storage.filesystem import Storage
 
 _SAMPLE_FILES = 20
-_PLACING = ("write.data.", "write.metadata.path", "write.folder-storage.", "write.object-storage.", "write.py-location")
+_LOCATION_PROPERTIES = (
+    "write.data.",
+    "write.metadata.path",
+    "write.folder-storage.",
+    "write.object-storage.",
+    "write.py-location",
+)
 """The properties that could send a new file anywhere but under the table's location."""
 
 
@@ -47,7 +58,7 @@ def try_change(catalog: Catalog, live: LiveTable | None, change: Change, rows: i
             sample = _read_old_rows(catalog.storage(live.handle), live.handle, scratch, rows)
             read = f"{count(sum(map(len, sample)), 'old row')} of {count(len(sample), 'file')}"
             yield f"{read} read the same through the new definition" if sample else "there are no old rows to read"
-        yield _write_and_read_back(scratch, [*sample, made_up_rows(scratch.schema().fields)])
+        yield _write_and_read_back(scratch, [*sample, _made_up_rows(scratch.schema().fields)])
 
 
 def _scratch_table(live: LiveTable | None, change: Change, folder: str) -> Table:
@@ -61,13 +72,15 @@ def _scratch_table(live: LiveTable | None, change: Change, folder: str) -> Table
         properties = new.properties | {"format-version": str(min(new.format_version or 2, 2))}
         layout = write_schema(new), write_spec(new.partition_by), write_order(new)
         document = metadata_file.dump(new_table_metadata(*layout, folder, properties))
-    kept = {key: value for key, value in document.get("properties", {}).items() if not key.startswith(_PLACING)}
+    kept = {
+        key: value for key, value in document.get("properties", {}).items() if not key.startswith(_LOCATION_PROPERTIES)
+    }
     metadata = metadata_file.parse(document | {"location": folder, "properties": kept})
     return make_table(change.result.name, metadata, f"{folder}/metadata.json", TableIO(Storage({})))
 
 
-def _spread(files: Sequence[DataFile]) -> list[DataFile]:
-    """Files of every spec, and of every age within each."""
+def _sample_files(files: Sequence[DataFile]) -> list[DataFile]:
+    """Pick a sample of files that covers every partition spec, and old and new files within each."""
     by_age = sorted(files, key=lambda file: (file.sequence, file.path))
     picks = []
     for spec_id in sorted({file.spec_id for file in files}):
@@ -89,7 +102,7 @@ def _first_rows(source: SnapshotRows, file: DataFile, most: int) -> pa.Table:
 
 def _read_old_rows(storage: Storage, table: Table, scratch: Table, rows: int) -> list[pa.Table]:
     inventory = read_inventory(storage, table)
-    files = _spread([file for file in inventory.data if file.format == "PARQUET"])[:rows]
+    files = _sample_files([file for file in inventory.data if file.format == "PARQUET"])[:rows]
     if (inventory.data and not files) or any(file.format != "PARQUET" for file in inventory.deletes):
         raise NotRehearsable("its rows or deletes are in files other than Parquet, which only Spark reads")
     before, after = SnapshotRows(storage, table, inventory), SnapshotRows(storage, scratch, inventory)
@@ -102,7 +115,7 @@ def _read_old_rows(storage: Storage, table: Table, scratch: Table, rows: int) ->
             raise ReconcileError(f"{file.path} gives {count(len(new), 'row')} where it gave {len(old):,}")
         pairs = zip(old.to_pylist(), new.to_pylist(), strict=True)
         # Columns are named and values are not, because the report may end up in a public log.
-        if changed := {path for was, now in pairs for path in differences(was, old_type, now, new_type)}:
+        if changed := {path for was, now in pairs for path in _differences(was, old_type, now, new_type)}:
             raise ReconcileError(f"{file.path} would read other values in {some(sorted(changed))}")
         sample += [new] if len(new) else []
     return sample
@@ -120,3 +133,69 @@ def _write_and_read_back(scratch: Table, pieces: list[pa.Table]) -> str:
         )
     partitions = f" to {count(len({file.partition for file in files}), 'partition')}" if files[0].partition else ""
     return f"{count(sent.total(), 'new row')} written{partitions} and read back"
+
+
+def _made_up_rows(fields: tuple[NestedField, ...]) -> pa.Table:
+    """One row with a value everywhere, and one with as many NULLs as the schema allows."""
+    schema = arrow_schema(fields)
+    rows = [{field.name: _value(field, full) for field in schema} for full in (True, False)]
+    return pa.Table.from_pylist(rows, pa.schema(map(_without_uuids, schema))).cast(schema)
+
+
+def _value(field: pa.Field, full: bool) -> Any:
+    type_ = field.type
+    if field.nullable and not full:
+        return None
+    if pa.types.is_struct(type_):
+        return {inner.name: _value(inner, full) for inner in type_}
+    if pa.types.is_map(type_):
+        return [(_value(type_.key_field, full), _value(type_.item_field, full))]
+    if pa.types.is_list(type_):
+        return [_value(type_.value_field, full)]
+    if type_ == pa.uuid() or pa.types.is_fixed_size_binary(type_):
+        return b"r" * getattr(type_, "storage_type", type_).byte_width
+    if pa.types.is_decimal(type_):
+        return int(type_.precision > type_.scale)
+    return {pa.string(): "rehearsal", pa.binary(): b"rehearsal", pa.bool_(): True}.get(type_, 1)
+
+
+def _without_uuids(field: pa.Field) -> pa.Field:
+    """Replace uuid types by bytes, because Arrow cannot build a nested extension type from Python values."""
+    type_ = field.type
+    if pa.types.is_struct(type_):
+        return field.with_type(pa.struct(map(_without_uuids, type_)))
+    if pa.types.is_map(type_):
+        return field.with_type(pa.map_(_without_uuids(type_.key_field), _without_uuids(type_.item_field)))
+    if pa.types.is_list(type_):
+        return field.with_type(pa.list_(_without_uuids(type_.value_field)))
+    return field.with_type(getattr(type_, "storage_type", type_))
+
+
+def _differences(old: Any, old_type: IcebergType, new: Any, new_type: IcebergType, path: str = "") -> Iterator[str]:
+    """Yield the columns in which a row has changed. Fields are matched by id, and new fields must be empty."""
+    if old is None or new is None:
+        if old is not new:
+            yield path
+    elif isinstance(old_type, StructType) and isinstance(new_type, StructType):
+        yield from _struct_differences(old, old_type, new, new_type, path)
+    elif isinstance(old_type, ListType | MapType) and len(old) != len(new):
+        yield path
+    elif isinstance(old_type, ListType) and isinstance(new_type, ListType):
+        for was, now in zip(old, new, strict=True):
+            yield from _differences(was, old_type.element_type, now, new_type.element_type, path)
+    elif isinstance(old_type, MapType) and isinstance(new_type, MapType):
+        for (old_key, was), (new_key, now) in zip(old, new, strict=True):
+            yield from _differences(old_key, old_type.key_type, new_key, new_type.key_type, path)
+            yield from _differences(was, old_type.value_type, now, new_type.value_type, path)
+    elif old != new and (old == old or new == new):  # NaN stays NaN
+        yield path
+
+
+def _struct_differences(old: Any, old_type: StructType, new: Any, new_type: StructType, path: str) -> Iterator[str]:
+    before = {field.field_id: field for field in old_type.fields}
+    for field in new_type.fields:
+        inner = f"{path}.{field.name}".removeprefix(".")
+        if was := before.get(field.field_id):
+            yield from _differences(old[was.name], was.field_type, new[field.name], field.field_type, inner)
+        elif new[field.name] is not None and field.initial_default is None:
+            yield inner

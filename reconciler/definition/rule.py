@@ -106,14 +106,14 @@ def _create(declared: DeclaredTable, facts: Facts, findings: Findings) -> LiveTa
     if declared.renamed_from:
         message = "the table is created empty: its renamed_from names no table of the catalog"
         findings.add(Hazard(Code.RENAME_MATCHED_NOTHING, message, declared.source.line_of("renamed_from")))
-    if blocks := may_create(declared, facts):
-        findings.add(*blocks)
-    elif declared.traits.lists_its_files and location and facts[HoldsFiles(location)]:
+    if declared.traits.lists_its_files and location and facts[HoldsFiles(location)]:
         message = (
             f"{location} already holds files, perhaps another environment's. Choose an empty folder or, if they are "
             "this table's, register it in the catalog first."
         )
         findings.add(Block(Code.LOCATION_NOT_EMPTY, message, declared.source.line_of("location")))
+    else:
+        findings.add(*may_create(declared, facts))
     return result
 
 

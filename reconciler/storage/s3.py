@@ -78,7 +78,7 @@ def _raising_os_errors(location: str) -> Iterator[None]:
     try:
         yield
     except _FAILURES as error:
-        if error_code(error) == "NoSuchKey":
+        if error_code(error) in ("NoSuchKey", "404"):  # the reply to a HEAD request has no body to name the error
             raise FileNotFoundError(errno.ENOENT, "No such file", location) from error
         is_denied = http_status(error) in (401, 403) or error_code(error) == "NoSuchBucket"
         is_busy = http_status(error) in (429, 500, 502, 503, 504) or not error_code(error)

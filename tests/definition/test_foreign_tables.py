@@ -28,7 +28,8 @@ def test_add_a_column_and_a_file_size(foreign, foreign_judge):
     outcome = foreign.run("apply", "--yes", "--format", "json")
     blocked = {each["name"][-1]: each["blocked"][0]["code"] for each in outcome.json["tables"] if each["blocked"]}
     assert blocked == REFUSED, outcome.stderr
-    assert {each["status"] for each in outcome.json["results"]} == {"done"}, outcome.stderr
+    failed = {each["table"].partition(".")[2] for each in outcome.json["results"] if each["status"] != "done"}
+    assert failed == REFUSED.keys(), outcome.stderr
     for name, rows in before.items():
         assert read(name) == (rows if name in REFUSED else [row | {"added": None} for row in rows]), name
     assert foreign.plan().kinds == []

@@ -241,4 +241,5 @@ def test_a_table_is_not_created_in_or_around_another(local, keys):
 
     plan = local.lake.plan()
 
-    assert (plan.blocked, plan.kinds, "db.outer" in plan.text) == (["shared-location"], [], True)
+    code = "location-not-empty" if keys.get("location") == "@" else "shared-location"
+    assert (plan.blocked, plan.kinds) == ([code], []) and (code != "shared-location" or "db.outer" in plan.text)

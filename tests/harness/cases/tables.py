@@ -94,7 +94,7 @@ CASES = [
         "create where another environment's table lies",
         None,
         table(*BASE, location="@root/shared"),
-        blocked="shared-location",
+        blocked="location-not-empty",
         setup=others.create("staging.t", location="@root/shared"),
     ),
     Case(

@@ -15,6 +15,7 @@ from reconciler.core.facts import Facts
 from reconciler.core.findings import Block
 from reconciler.core.formats import TRAITS
 from reconciler.core.history import RunStamp
+from reconciler.core.names import TableName
 from reconciler.core.plan import Done, Plan, TablePlan, TableResult
 from reconciler.core.policy import Policy
 from reconciler.core.step import DefinitionStep, MaintenanceStep, Step, label_of
@@ -78,7 +79,7 @@ def apply_plan(
     """
     require_applicable(session, plan)
     tables = [table for table in plan.tables if table.steps]
-    gains = {table.name: step.gain for table in tables for step in table.steps if isinstance(step, Compact)}
+    gains = _compaction_gains(tables)
     limits_bytes = job.budget.bytes_left is not None
     if limits_bytes or job.budget.seconds_left is not None:
         tables.sort(key=lambda table: -gains.get(table.name, 0))
@@ -105,6 +106,10 @@ def apply_plan(
             if run.result.done or run.result.failed:
                 on_result(run.result)
     return [run.result for run in runs.values()]
+
+
+def _compaction_gains(tables: list[TablePlan]) -> dict[TableName, float]:
+    return {table.name: step.gain for table in tables for step in table.steps if isinstance(step, Compact)}
 
 
 def _early_batches(tables: list[TablePlan]) -> list[list[TablePlan]]:

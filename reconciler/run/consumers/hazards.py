@@ -54,10 +54,7 @@ def _hazards(table: TablePlan, found: "Survey") -> Iterator[Hazard]:
             case DropTable():
                 yield from _breaks(f"{show_table(table.name)} is dropped", _table_uses(found, table.name))
             case RenameTable():
-                # After a move to another namespace, a query that has the new name in full already works.
-                ready = {(file, use) for file, use in found.uses(table.name) if len(use.table) > 1}
-                readers = (each for each in _table_uses(found, names[1]) if each not in ready)
-                yield from _breaks(f"{show_table(names[1])} is renamed", readers)
+                yield from _breaks(f"{show_table(step.old)} is renamed", _uses_of_old_name(found, step.old, table.name))
             case DropColumn() | RenameColumn():
                 path, fate = (step.old_path, "renamed") if isinstance(step, RenameColumn) else (step.path, "dropped")
                 changed.append(show_path(path))
@@ -75,6 +72,12 @@ def _hazards(table: TablePlan, found: "Survey") -> Iterator[Hazard]:
 
 def _table_uses(found: "Survey", name: TableName) -> Iterator[tuple[str, "Use"]]:
     return ((file, use) for file, use in found.uses(name) if use.kind == "table")
+
+
+def _uses_of_old_name(found: "Survey", old: TableName, new: TableName) -> Iterator[tuple[str, "Use"]]:
+    """Leave out the queries that have the new name in full. After a move to another namespace, those already work."""
+    ready = {(file, use) for file, use in found.uses(new) if len(use.table) > 1}
+    return (each for each in _table_uses(found, old) if each not in ready)
 
 
 def _breaks(change: str, uses: Iterable[tuple[str, "Use"]]) -> Iterator[Hazard]:

@@ -58,10 +58,7 @@ class ExpireSnapshots(RetentionStep):
         if self.specs:
             notes.append(f"removes partition specs that nothing uses: {'; '.join(self.specs)}")
         if self.releases_specs:
-            notes.append(
-                "adds an empty snapshot if an old partition spec has lost its last file, so that the spec can be "
-                "removed"
-            )
+            notes.append("adds an empty snapshot if an old partition spec has lost its last file, to let the spec go")
         if self.copies_checkpoint:
             streams = f": {some(list(self.repeated))}" if self.repeated else ""
             notes.append(

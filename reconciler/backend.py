@@ -11,7 +11,7 @@ from reconciler.core.step import MaintenanceStep
 from reconciler.core.table import LiveTable, OtherObject
 from reconciler.definition.change import Change
 from reconciler.definition.steps.table import DropTable
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.runtime.job import Job
 
 if TYPE_CHECKING:

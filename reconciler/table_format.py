@@ -23,8 +23,7 @@ from reconciler.definition.drop import plan_drop
 from reconciler.definition.rule import plan_definition
 from reconciler.definition.steps.table import DropTable
 from reconciler.maintenance.permitted import on_hold
-from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.task import StepType, Task
+from reconciler.maintenance.task import RuleContext, StepType, Task
 from reconciler.maintenance.tasks import task_of
 from reconciler.runtime.job import Job
 

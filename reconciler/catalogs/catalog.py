@@ -19,7 +19,7 @@ from reconciler.core.secrets import one_line
 from reconciler.core.table import OtherObject
 from reconciler.ownership.questions import Neighbour
 from reconciler.remote.retries import RetryPolicy, Transient, before_the_write, may_have_landed, settled_write
-from reconciler.runtime.threads import workers
+from reconciler.runtime.job import workers
 from reconciler.storage.filesystem import Storage
 
 T = TypeVar("T")
@@ -81,9 +81,9 @@ class Catalog:
         """Return the storage, with the credentials that the catalog vends for `table`, if any."""
         return table.io.storage if table is not None and isinstance(table.io, TableIO) else self._client.storage
 
-    def can_look_into(self, folder: str) -> bool:
+    def can_list(self, folder: str) -> bool:
         """Whether we can list `folder`. False if that takes credentials that the catalog vends only with a table."""
-        return self._client.can_look_into(folder)
+        return self._client.can_list(folder)
 
     def storage_to_create(self, name: TableName, location: str) -> Storage:
         """Return a storage that can list `location` before a table is created there.

@@ -90,7 +90,7 @@ class Client(ABC):
     def default_location(self, name: TableName) -> tuple[str, Storage] | None:
         """Return the folder that a new table would get and a storage for it, or None if the catalog does not say."""
 
-    def can_look_into(self, folder: str) -> bool:
+    def can_list(self, folder: str) -> bool:
         return True
 
     def storage_to_create(self, name: TableName, location: str) -> Storage:

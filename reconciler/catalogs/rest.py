@@ -224,12 +224,12 @@ class RestClient(Client):
         with _parsing_reply():
             return reply["metadata"]["location"], Storage(self.settings, _grants(reply))
 
-    def can_look_into(self, folder: str) -> bool:
+    def can_list(self, folder: str) -> bool:
         """If the settings hold storage keys, return True, so that a rejection of those keys is reported as an error."""
-        return _holds_storage_keys(self.settings) or self.storage.is_open_to_us(folder)
+        return _holds_storage_keys(self.settings) or self.storage.is_accessible(folder)
 
     def storage_to_create(self, name: TableName, location: str) -> Storage:
-        if self.can_look_into(location):
+        if self.can_list(location):
             return self.storage
         with _parsing_reply(), _raising_conflicts():
             return Storage(

@@ -12,7 +12,7 @@ from reconciler.core.errors import ReconcileError
 from reconciler.core.plan import Plan, TableResult
 from reconciler.core.project import Project
 from reconciler.core.table import Declaration
-from reconciler.maintenance.rule_context import Engines
+from reconciler.maintenance.task import Engines
 from reconciler.parsing.units import parse_duration, parse_size
 from reconciler.project.project import find_root, load_project
 from reconciler.report import markdown, text

@@ -9,7 +9,7 @@ from itertools import count, takewhile
 from reconciler.core.errors import ReconcileError
 from reconciler.core.formats import TRAITS, FormatName
 from reconciler.core.names import TableName
-from reconciler.core.properties import in_parts
+from reconciler.core.properties import split_property
 from reconciler.core.record import PREFIX, compact_json
 from reconciler.stored.properties import StoredDropIntent
 
@@ -70,7 +70,7 @@ def begin(properties: Mapping[str, str], table: str, intent: Intent, folders: tu
     )
     updates = {intent_key(table): compact_json(stored.model_dump())}
     if folders and folders != (intent.location,):
-        updates |= {f"{intent_key(table)}.{n}": part for n, part in enumerate(in_parts(compact_json(folders)))}
+        updates |= {f"{intent_key(table)}.{n}": part for n, part in enumerate(split_property(compact_json(folders)))}
     return updates, _intent_keys(properties, table) - updates.keys()
 
 

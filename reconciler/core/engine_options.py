@@ -10,8 +10,36 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from reconciler.core.formats import FormatName
-from reconciler.core.sql_lists import split_list
 from reconciler.core.units import show_duration
+
+_TOKEN = re.compile(r"""`[^`]*+`|"[^"]*+"|'(?:[^']|'')*+'|.""", re.S)
+_KEYWORDS = re.compile(r"(?:partition(?:ed)?|(?:write\s+)?order(?:ed)?|sort(?:ed)?|cluster(?:ed)?)\s+by\b\s*", re.I)
+_ENCLOSED = re.compile(r"(?:array\s*)?\[(.*)\]|(?:linear\s*)?\((.*)\)", re.I | re.S)
+
+
+def split_list(text: str) -> list[str]:
+    """Return the items of `ARRAY['a', 'f(b, 1)']`, `(a, f(b, 1))` or `PARTITIONED BY a, b`. Other text is one item."""
+    text = text.strip()
+    if keywords := _KEYWORDS.match(text):
+        text = text[keywords.end() :]
+    if enclosed := _ENCLOSED.fullmatch(text):
+        text = enclosed[1] or enclosed[2] or ""
+        if not text.strip():
+            return []
+    items: list[list[str]] = [[]]
+    depth = 0
+    for token in _TOKEN.findall(text):
+        depth += (token == "(") - (token == ")")
+        if token == "," and not depth:
+            items.append([])
+        else:
+            items[-1].append(token)
+    return [_without_quotes("".join(tokens).strip()) for tokens in items]
+
+
+def _without_quotes(item: str) -> str:
+    return item[1:-1].replace("''", "'") if re.fullmatch(r"'(?:[^']|'')*+'", item) else item
+
 
 Yaml = str | list[str] | dict[str, "Yaml"]
 Rule = Callable[[str, Mapping[str, str]], dict[str, Yaml]] | str
@@ -216,7 +244,7 @@ class EngineOption:
     """What to do instead, with the YAML where there is any."""
     kept_by_athena: bool
     """Whether Athena stores it as a real property of its tables."""
-    may_be_meant: bool
+    may_be_deliberate: bool
     """Whether a table may have it on purpose: for Athena to read, or as a label for people."""
 
 

@@ -9,7 +9,7 @@ MAX_PROPERTY_LENGTH = 3900
 """A Hive Metastore's parameters hold 4,000 characters."""
 NAME_MAPPING = "schema.name-mapping.default"
 WRITE_PATHS = ("write.data.path", "write.metadata.path", "write.object-storage.path", "write.folder-storage.path")
-SWEPT_FOLDERS = ("data", "metadata")
+ORPHAN_FOLDERS = ("data", "metadata")
 """The subfolders of an Iceberg table's location in which even an unreferenced file is taken to be the table's."""
 
 
@@ -38,6 +38,6 @@ def number_property(properties: Mapping[str, str], key: str) -> int | None:
     return int(text) if text else None
 
 
-def in_parts(text: str) -> list[str]:
+def split_property(text: str) -> list[str]:
     """Split a text into pieces that each fit in one property."""
     return [text[start : start + MAX_PROPERTY_LENGTH] for start in range(0, len(text), MAX_PROPERTY_LENGTH)]

@@ -6,12 +6,28 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count, takewhile
 
-from reconciler.core.commit import Commit
 from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.policy import Policy
-from reconciler.core.properties import in_parts
-from reconciler.stored.keys import from_stored, to_stored
+from reconciler.core.properties import split_property
+from reconciler.stored.keys import from_stored, stored_keys, to_stored
 from reconciler.stored.properties import StoredFormerColumn, StoredPast, StoredState
+
+ID_LENGTH = 12
+"""Commit ids are shortened to this many characters, so that many fit in a record."""
+MAX_EARLIER_COMMITS = 40
+
+
+@stored_keys("id time edited earlier")
+@dataclass(frozen=True, slots=True)
+class Commit:
+    id: str
+    time: int | None = None
+    """The committer's time in seconds, but never later than the moment when it was read. None without git."""
+    edited: bool = False
+    """The table's declaration had uncommitted changes."""
+    earlier: tuple[str, ...] = ()
+    """Commits that are known to have come before it, nearest first."""
+
 
 PREFIX = "reconcile."
 """Every property of ours starts with this."""
@@ -77,7 +93,7 @@ def record_properties(record: Record) -> dict[str, str]:
         commit=to_stored(record.commit) if record.commit else None,
     )
     texts = {_STATE: compact_json(state.model_dump()), _PAST: compact_json(past.model_dump())}
-    return {f"{key}{number}": part for key, text in texts.items() for number, part in enumerate(in_parts(text))}
+    return {f"{key}{number}": part for key, text in texts.items() for number, part in enumerate(split_property(text))}
 
 
 def _part_keys(properties: Mapping[str, str], prefix: str) -> list[str]:

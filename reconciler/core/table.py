@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from reconciler.core.commit import Commit
 from reconciler.core.formats import DEFAULT_FORMAT, TRAITS, FormatName, FormatTraits
 from reconciler.core.layout import PartitionField, SortField, Spec
 from reconciler.core.names import ColumnPath, TableName, show_table
 from reconciler.core.policy import Policy
 from reconciler.core.properties import gc_enabled
-from reconciler.core.record import Record
+from reconciler.core.record import Commit, Record
 from reconciler.core.types import Field
 from reconciler.stored.keys import stored_keys
 

@@ -13,6 +13,7 @@ from reconciler.core.table import DeclaredTable, DroppedColumn, LiveTable
 from reconciler.core.types import Field, MapOf, Primitive, Struct, Type, children, resolve, widens, with_children
 from reconciler.core.units import quote
 from reconciler.definition.order import arrange
+from reconciler.definition.start_empty import dropped_column_blocks
 from reconciler.definition.steps.columns import (
     AddColumn,
     CommentColumn,
@@ -23,7 +24,6 @@ from reconciler.definition.steps.columns import (
     RequireColumn,
     WidenColumn,
 )
-from reconciler.definition.twins import dropped_column_blocks
 
 
 def number(column: Field, ids: Iterator[int]) -> Field:

@@ -10,8 +10,7 @@ from reconciler.core.questions import DropScope, EarlierDrop, TableDropScope
 from reconciler.core.table import DeclaredDrop, LiveTable, is_adopted
 from reconciler.core.units import count, some
 from reconciler.definition.steps.table import DropTable
-from reconciler.ownership.folders import outside_partitions_blocks
-from reconciler.ownership.guard import may_empty_folders
+from reconciler.ownership.guard import may_empty_folders, outside_partitions_blocks
 
 
 def plan_drop(declared: DeclaredDrop, live: LiveTable | None, facts: Facts) -> Findings:

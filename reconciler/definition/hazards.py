@@ -19,7 +19,7 @@ from reconciler.definition.steps.layout import PartitionStep, RenamePartitionFie
 from reconciler.definition.steps.table import Adopt, CreateTable, SetPolicy
 from reconciler.maintenance.erasure import describe_erasure
 from reconciler.maintenance.policy import policy_settings
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.tasks import TASKS
 
 MANY_SPECS = 5
@@ -109,7 +109,7 @@ def _inert_properties(declared: DeclaredTable, live: LiveTable | None) -> Iterat
     beside = {"stored_as": declared.definition.stored_as or ""} | properties
     for key, value in properties.items():
         option = engine_option(key, value, declared.format, beside)
-        if not option or (option.may_be_meant and live and live.definition.properties.get(key) == value):
+        if not option or (option.may_be_deliberate and live and live.definition.properties.get(key) == value):
             continue
         effect = "at most Athena reads it" if option.kept_by_athena else "it is stored and has no effect"
         defaults = declared.source.inherited.get(f"properties.{key}")

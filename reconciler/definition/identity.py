@@ -36,7 +36,7 @@ def identify(declaration: Declaration, observe: Observe) -> LiveTable | Block | 
     )
 
 
-def is_leaving(declaration: Declaration, claims: Mapping[TableName, DeclaredTable], observe: Observe) -> bool:
+def is_renamed_away(declaration: Declaration, claims: Mapping[TableName, DeclaredTable], observe: Observe) -> bool:
     """Whether the live table that has this name is to be renamed by another declaration, now or later in a chain.
 
     `claims` maps each name in any `renamed_from` to the declaration that lists it.
@@ -44,7 +44,7 @@ def is_leaving(declaration: Declaration, claims: Mapping[TableName, DeclaredTabl
     claimant = claims.get(declaration.name)
     if claimant is None or claimant.format != declaration.format:
         return False
-    theirs = successor(claimant, observe) if is_leaving(claimant, claims, observe) else identify(claimant, observe)
+    theirs = successor(claimant, observe) if is_renamed_away(claimant, claims, observe) else identify(claimant, observe)
     return isinstance(theirs, LiveTable) and theirs.name == declaration.name
 
 

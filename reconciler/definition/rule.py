@@ -22,10 +22,10 @@ from reconciler.definition.columns import ColumnDiff, number
 from reconciler.definition.partitions import PartitionDiff, name_clash_blocks
 from reconciler.definition.record import first_record, keeps_retention_column, next_record, retention_column_blocks
 from reconciler.definition.spec_guards import remove_specs_of_dropped_columns, spec_change_blocks
+from reconciler.definition.start_empty import dropped_table_blocks
 from reconciler.definition.steps.columns import AddColumn, DropColumn, RequireColumn
 from reconciler.definition.steps.layout import RemovePartitionSpec, SetIdentifier, SetSortOrder
 from reconciler.definition.steps.table import Adopt, CommentTable, CreateTable, RenameTable, UpgradeFormat
-from reconciler.definition.twins import dropped_table_blocks
 from reconciler.ownership.guard import may_commit, may_create
 
 

@@ -14,8 +14,7 @@ from reconciler.core.project import Environment
 from reconciler.core.secrets import public_uri
 from reconciler.core.step import MaintenanceStep
 from reconciler.core.table import LiveTable, OtherObject
-from reconciler.definition.change import Change
-from reconciler.definition.rehearsal import NotRehearsable
+from reconciler.definition.change import Change, NotRehearsable
 from reconciler.definition.steps.table import DropTable
 from reconciler.hive import definition, drop, entries
 from reconciler.hive.answers import ANSWERS
@@ -25,7 +24,7 @@ from reconciler.hive.rules import questions as hive
 from reconciler.hive.staged import finishing as staged
 from reconciler.hive.tasks import SUPPORTED, Context
 from reconciler.hive.work_folder import CLAIM
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.runtime.job import Job
 from reconciler.storage.filesystem import Storage
 

@@ -22,9 +22,8 @@ from reconciler.hive.runs import delete_work_folders
 from reconciler.hive.work_folder import own_folder
 from reconciler.remote.retries import Transient
 from reconciler.runtime.job import Job
-from reconciler.storage.deletion import Ownership
+from reconciler.storage.deletion import Ownership, purge
 from reconciler.storage.filesystem import Storage, StoredFile
-from reconciler.storage.purge import purge
 
 _FILES_PER_ROUND = 10_000
 

@@ -20,7 +20,7 @@ from reconciler.hive.rules.expiry import expired
 from reconciler.hive.rules.questions import File, Partition
 from reconciler.hive.runs import Run, new_run
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.remote.retries import Transient
 from reconciler.runtime.job import Job
 from reconciler.storage.deletion import remove_empty_folders

@@ -8,7 +8,7 @@ from reconciler.core.errors import ReconcileError
 from reconciler.core.files import DataFile, Inventory
 from reconciler.hive.rules.questions import NULL_PARTITION, File, Listing, Partition
 from reconciler.hive.work_folder import is_hidden
-from reconciler.runtime.threads import workers
+from reconciler.runtime.job import workers
 from reconciler.storage.deletion import Deleted, Ownership, delete_files, remove_empty_folders
 from reconciler.storage.filesystem import Storage, StoredFile
 from reconciler.storage.store import CHANGED

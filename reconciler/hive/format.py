@@ -18,7 +18,7 @@ from reconciler.hive.rules.questions import FENCE_NAME, TableTraits, Traits
 from reconciler.hive.tasks import SUPPORTED
 from reconciler.maintenance.finishing import FinishCompaction
 from reconciler.maintenance.retention import gc_disabled
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.tasks import task_of
 from reconciler.table_format import Format
 

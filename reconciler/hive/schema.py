@@ -7,7 +7,7 @@ from typing import Any
 
 from reconciler.core.errors import ReconcileError
 from reconciler.core.names import ColumnPath, show_name
-from reconciler.core.properties import in_parts
+from reconciler.core.properties import split_property
 from reconciler.core.record import compact_json
 from reconciler.core.types import Dialect, Field, ListOf, MapOf, Primitive, Struct, Type
 
@@ -74,7 +74,7 @@ def stored_fields(parameters: Mapping[str, str]) -> list[Json] | None:
 
 def store_fields(parameters: dict[str, str], fields: Sequence[Json]) -> None:
     text = compact_json({"type": "struct", "fields": fields})
-    parts = in_parts(text)
+    parts = split_property(text)
     split = len(parts) > 1 or f"{_KEY}.numParts" in parameters  # Spark 2 reads only parts
     for key in [key for key in parameters if _PARTS.fullmatch(key)]:
         del parameters[key]

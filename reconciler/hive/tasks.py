@@ -19,7 +19,7 @@ from reconciler.maintenance.compaction.task import Compaction
 from reconciler.maintenance.finishing import FinishCompaction, Finishing
 from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.rows.task import RowExpiry
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.runtime.job import Job
 from reconciler.table_format import Support, SupportedTasks
 

@@ -19,7 +19,7 @@ from reconciler.iceberg.context import Context
 from reconciler.iceberg.definition import alter_table
 from reconciler.iceberg.observe import observe
 from reconciler.iceberg.tasks import SUPPORTED
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.runtime.job import Job
 
 

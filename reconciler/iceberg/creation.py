@@ -49,7 +49,7 @@ def _create(catalog: Catalog, change: Change, stamp: RunStamp) -> None:
 
 def holds_files(catalog: Catalog, name: TableName, folder: str) -> bool:
     """Whether `folder` holds files. False if its credentials come only with a table, which a plan cannot create."""
-    return catalog.can_look_into(folder) and _holds_files(catalog.storage(), folder, origin_hash(catalog, name))
+    return catalog.can_list(folder) and _holds_files(catalog.storage(), folder, origin_hash(catalog, name))
 
 
 def _holds_files(storage: Storage, folder: str, origin: str) -> bool:

@@ -53,7 +53,7 @@ def _planned_from(live: LiveTable, change: Change) -> tuple[object, ...]:
     removes_specs = {spec.id for spec in live.specs} - {spec.id for spec in change.result.specs}
     files = (
         [snapshot.snapshot_id for snapshot in table.metadata.snapshots]
-        if change.rests_on_files or removes_specs
+        if change.depends_on_files or removes_specs
         else None
     )
     return live.definition, live.record, live.specs, live.last_column_id, files
@@ -67,7 +67,7 @@ def _requirements(table: Table, change: Change) -> list[update.TableRequirement]
         update.AssertDefaultSpecId(default_spec_id=metadata.default_spec_id),
         update.AssertLastAssignedPartitionId(last_assigned_partition_id=metadata.last_partition_id),
         update.AssertDefaultSortOrderId(default_sort_order_id=metadata.default_sort_order_id),
-        *(assert_refs(table) if change.rests_on_files else ()),
+        *(assert_refs(table) if change.depends_on_files else ()),
     ]
 
 

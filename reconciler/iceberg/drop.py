@@ -13,7 +13,7 @@ from reconciler.core.drop_trace import DropTrace, Intent
 from reconciler.core.errors import Conflict
 from reconciler.core.names import TableName, show_table
 from reconciler.core.plan import Done
-from reconciler.core.properties import SWEPT_FOLDERS, gc_enabled
+from reconciler.core.properties import ORPHAN_FOLDERS, gc_enabled
 from reconciler.core.questions import DropScope
 from reconciler.definition.drop import how_to_register
 from reconciler.definition.steps.table import DropTable
@@ -22,9 +22,8 @@ from reconciler.iceberg.commit import reload
 from reconciler.iceberg.reachable import FileKind, reachable_files
 from reconciler.ownership.questions import ForeignFile
 from reconciler.runtime.job import Job
-from reconciler.storage.deletion import Ownership
+from reconciler.storage.deletion import Ownership, purge
 from reconciler.storage.filesystem import Storage
-from reconciler.storage.purge import purge
 
 _LEAVES, _MANIFESTS, _LISTS_AND_LOG, _CURRENT_METADATA = range(4)
 _ROUND_OF = {
@@ -64,7 +63,7 @@ def _pending_drop(catalog: Catalog, name: TableName, table: Table | None) -> Pen
     if intent is None or intent.metadata_location is None:
         raise Conflict("another apply has finished dropping the table")
     storage = catalog.storage()
-    if not catalog.can_look_into(intent.location):
+    if not catalog.can_list(intent.location):
         return PendingDrop(storage, intent.location, intent.metadata_location, None, out_of_reach=True)
     try:
         metadata = read_metadata(storage, intent.metadata_location)
@@ -113,7 +112,7 @@ def _list_files(table: PendingDrop) -> _DropList:
         elif each.kind in (FileKind.DATA, FileKind.DELETES):
             to_delete.borrowed += 1
     rounds[locations.canonical(table.metadata_location)] = _CURRENT_METADATA
-    swept = tuple(f"{locations.canonical(table.location)}/{folder}/" for folder in SWEPT_FOLDERS)
+    swept = tuple(f"{locations.canonical(table.location)}/{folder}/" for folder in ORPHAN_FOLDERS)
     for folder in table.folders:
         # Sorting by name deletes the oldest metadata files first, so a kill leaves no gap in the history.
         for file in sorted(table.storage.list_files(folder), key=lambda each: each.location):

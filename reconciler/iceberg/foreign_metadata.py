@@ -17,8 +17,7 @@ from reconciler.core.history import read_history
 from reconciler.iceberg.origin import ORIGIN
 from reconciler.iceberg.reachable import reachable_files
 from reconciler.ownership.questions import FileUse, ForeignFile
-from reconciler.storage.filesystem import Storage, StoredFile
-from reconciler.storage.paths import PathNormalizer
+from reconciler.storage.filesystem import PathNormalizer, Storage, StoredFile
 from reconciler.storage.store import DRAFT_NAME
 
 COMMIT_SECONDS = 2.0

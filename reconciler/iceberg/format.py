@@ -12,7 +12,7 @@ from reconciler.core.types import Primitive
 from reconciler.definition.steps import columns, layout, table
 from reconciler.iceberg import sql
 from reconciler.iceberg.tasks import SUPPORTED
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.ownership.guard import may_commit
 from reconciler.table_format import Format
 

@@ -16,8 +16,8 @@ from reconciler.iceberg.completeness import require_whole_lists
 from reconciler.iceberg.manifests.entries import paths_outside
 from reconciler.iceberg.reachable import manifests_of, metadata_files, reachable_files
 from reconciler.ownership.questions import Neighbour, Unreadable
-from reconciler.remote.retries import will_pass
-from reconciler.runtime.threads import workers
+from reconciler.remote.retries import is_temporary_failure
+from reconciler.runtime.job import workers
 from reconciler.storage.fetch import MissingMetadata
 from reconciler.storage.filesystem import Storage
 
@@ -39,7 +39,7 @@ def _folder_of(location: str) -> str:
 
 
 @dataclass(eq=False)
-class Surveyed:
+class SurveyedTable:
     """A table that the survey found, with the metadata needed to find its files outside its own folders."""
 
     neighbour: Neighbour
@@ -55,7 +55,7 @@ class Surveyed:
     def borrowed_folders(self) -> set[str]:
         """The folders, outside its own, in which any of its snapshots has a file."""
 
-        def scan(table: "Surveyed") -> set[str]:
+        def scan(table: "SurveyedTable") -> set[str]:
             assert table.storage is not None
             manifests = manifests_of(table.storage, table.snapshots)
             files = paths_outside(table.storage, manifests.values(), table.neighbour.folders[0])
@@ -87,7 +87,7 @@ class Surveyed:
         require_whole_lists(storage, table.metadata, table.metadata.snapshots)
         return [location for location in reached if location not in logged]
 
-    def is_alias_of(self, other: "Surveyed") -> bool:
+    def is_alias_of(self, other: "SurveyedTable") -> bool:
         """Whether two catalogs show one entry, as a REST catalog and the metastore behind it do."""
         before, this, after = other._reload(), self._reload(), other._reload()
         older, known = (
@@ -107,7 +107,7 @@ def _is_in(folders: tuple[str, ...], location: str) -> bool:
     return any(locations.contains(folder, location) for folder in folders)
 
 
-def _surveyed(catalog: Catalog, table: Table, name: TableName, where: str) -> Surveyed:
+def _surveyed(catalog: Catalog, table: Table, name: TableName, where: str) -> SurveyedTable:
     metadata = table.metadata
     # A table that was registered or moved may keep its metadata file outside its location.
     folders = locations.outermost(filter(None, [*table_folders(metadata), _folder_of(table.metadata_location)]))
@@ -120,7 +120,7 @@ def _surveyed(catalog: Catalog, table: Table, name: TableName, where: str) -> Su
     covered = {
         s.parent_snapshot_id for s in metadata.snapshots if s.summary and s.summary.operation == Operation.APPEND
     }
-    return Surveyed(
+    return SurveyedTable(
         Neighbour(name, folders, table.metadata_location, str(metadata.table_uuid), where),
         catalog,
         shows_borrowing=marked or not all(_is_in(folders, each) for each in past_folders),
@@ -132,7 +132,7 @@ def _surveyed(catalog: Catalog, table: Table, name: TableName, where: str) -> Su
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    tables: list[Surveyed]
+    tables: list[SurveyedTable]
     roots: list[str]
     """The folders of the warehouse and of the namespaces."""
     unlistable: list[Unreadable]
@@ -141,17 +141,17 @@ class Survey:
 def survey(catalog: Catalog, where: str) -> Survey:
     """Load every table of the catalog, of any format. `where` names the catalog in messages."""
 
-    def load(name: TableName) -> Surveyed | None:
+    def load(name: TableName) -> SurveyedTable | None:
         try:
             table = catalog.load(name)
         except (ReconcileError, OSError) as error:
             pointer = catalog.pointer(name) or ""
             folders = (_folder_of(pointer),) if pointer else ()
-            return Surveyed(Neighbour(name, folders, pointer, where=where), catalog, problem=error)
+            return SurveyedTable(Neighbour(name, folders, pointer, where=where), catalog, problem=error)
         return _surveyed(catalog, table, name, where) if table else None
 
     unlistable: dict[TableName, Exception] = {}
-    loaded: dict[TableName, Surveyed] = {}
+    loaded: dict[TableName, SurveyedTable] = {}
     for _ in range(_LISTINGS):
         names = [name for name in catalog.list_tables(unlistable) if name not in loaded]
         with workers(catalog.concurrency) as pool:
@@ -160,10 +160,10 @@ def survey(catalog: Catalog, where: str) -> Survey:
             break
     tables = list(loaded.values())
     for other in catalog.other_tables(unlistable):
-        tables.append(Surveyed(Neighbour(other.name, other.folders, where=where), catalog))
+        tables.append(SurveyedTable(Neighbour(other.name, other.folders, where=where), catalog))
     roots = catalog.roots(unlistable)
     place, failed = f" in {where}" if where else "", []
     for name, error in sorted(unlistable.items(), key=lambda item: item[0]):
         label = f"{show_table(name)}.*" if name else "the catalog's namespaces"
-        failed.append(Unreadable(label + place, one_line(error), may_share=will_pass(error)))
+        failed.append(Unreadable(label + place, one_line(error), may_share=is_temporary_failure(error)))
     return Survey(tables, roots, failed)

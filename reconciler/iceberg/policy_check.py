@@ -12,7 +12,7 @@ from pyiceberg.table.update import AssertRefSnapshotId, SetPropertiesUpdate, Set
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.errors import Conflict, ReconcileError, UnknownOutcome
 from reconciler.core.history import RunStamp
-from reconciler.core.properties import in_parts
+from reconciler.core.properties import split_property
 from reconciler.core.record import HOLD, same_policy
 from reconciler.iceberg.commit import Attempt, commit
 
@@ -65,7 +65,7 @@ def hold_files(
     """
     if metadata_location:
         reason += f". To get back what was lost, register the table from {metadata_location}"
-    hold = Attempt(updates=[SetPropertiesUpdate(updates={HOLD: in_parts(reason)[0]})])
+    hold = Attempt(updates=[SetPropertiesUpdate(updates={HOLD: split_property(reason)[0]})])
     try:
         commit(catalog, table, lambda current: hold, stamp, ["keep all files until someone has looked at the table"])
     except ReconcileError as error:

@@ -23,8 +23,7 @@ from reconciler.core.errors import ReconcileError
 from reconciler.core.files import DataFile, Inventory
 from reconciler.core.table import LiveTable
 from reconciler.core.units import count, some
-from reconciler.definition.change import Change
-from reconciler.definition.rehearsal import NotRehearsable
+from reconciler.definition.change import Change, NotRehearsable
 from reconciler.iceberg.convert import write_order, write_schema, write_spec
 from reconciler.iceberg.definition import definition_updates
 from reconciler.iceberg.manifests import read_inventory

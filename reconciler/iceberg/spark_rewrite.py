@@ -8,12 +8,13 @@ from pyiceberg.table.snapshots import Operation, ancestors_of
 
 from reconciler.catalogs.catalog import Catalog
 from reconciler.catalogs.uploads import find_unstored
-from reconciler.core.errors import ReconcileError
+from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.files import DataFile, Inventory
-from reconciler.core.names import show_table
+from reconciler.core.names import TableName, show_table
 from reconciler.core.plan import Done
 from reconciler.core.project import Environment
 from reconciler.core.questions import LiveFiles
+from reconciler.core.sql import qualified
 from reconciler.core.units import count, show_size, some
 from reconciler.iceberg.commit import Attempt, commit, reload
 from reconciler.iceberg.completeness import require_whole_lists
@@ -25,11 +26,37 @@ from reconciler.maintenance.compaction.deletes import dangling
 from reconciler.maintenance.compaction.rationing import files_within, spark_may_rewrite
 from reconciler.maintenance.compaction.selection import Selection, select
 from reconciler.maintenance.compaction.spark_call import rewrite_call
-from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.compaction.wording import put_off
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.compaction.step import Compact, put_off
+from reconciler.maintenance.task import RuleContext
 from reconciler.runtime.job import Budget, Job
-from reconciler.spark.rewrite import require_same_table, rewrite_data_files
+from reconciler.spark.session import OutOfTime, spark_session
+
+
+def require_same_table(environment: Environment, name: TableName, snapshot_id: int | None, job: Job) -> None:
+    """Raise unless Spark sees our snapshot. It may sign in as someone else, or have another catalog of this name."""
+    snapshots = qualified((environment.catalog_name, *name, "snapshots"))
+    with spark_session(environment, job.cancelled, fresh=False) as spark:
+        found = spark.sql(f"SELECT 1 FROM {snapshots} WHERE snapshot_id = {snapshot_id or 0}").collect()
+    if not found:
+        raise ReconcileError(
+            "Spark finds another table under this name, so nothing was rewritten: give it the same catalog and "
+            "credentials in `spark.conf`, or use --engine local"
+        )
+
+
+def rewrite_data_files(environment: Environment, statement: str, job: Job) -> bool:
+    """Run the call, and return whether it rewrote every file it chose. Commits before a failure or timeout stay."""
+    try:
+        with spark_session(environment, job.cancelled, job.budget.seconds_left, fresh=False) as spark:
+            (result,) = spark.sql(statement).collect()
+    except OutOfTime:
+        return False
+    except ReconcileError as error:
+        if "Cannot commit rewrite because of a ValidationException" in str(error):
+            raise Conflict("another writer changed the files that Spark was rewriting") from error
+        raise
+    return not result.asDict().get("failed_data_files_count")
+
 
 _ROUNDS = 3
 """Spark packs files by their size before the rewrite, so its first output may itself be small."""

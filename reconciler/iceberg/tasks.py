@@ -13,10 +13,10 @@ from reconciler.maintenance.orphans import OrphanRemoval, Orphans, OrphansBefore
 from reconciler.maintenance.rows.rule import ExpiredRowCount, ExpiredRows
 from reconciler.maintenance.rows.step import ExpireRows
 from reconciler.maintenance.rows.task import RowExpiry
-from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.snapshots.rule import CurrentSpecs, Freed, FreedBy, SpecsReplacedBefore, SpecTraces
+from reconciler.maintenance.snapshots.rule import CurrentSpecs, Freed, FreedBy, SnapshotSpecs, SpecsReplacedBefore
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
 from reconciler.maintenance.snapshots.task import SnapshotExpiry
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.timeline import SnapshotTimeline, Timeline
 from reconciler.runtime.job import Job
 from reconciler.table_format import Support, SupportedTasks
@@ -59,7 +59,7 @@ def _timeline(context: "Context", question: SnapshotTimeline) -> Timeline:
 
 
 @ANSWERS.to(CurrentSpecs).by
-def _current_specs(context: "Context", question: CurrentSpecs) -> SpecTraces:
+def _current_specs(context: "Context", question: CurrentSpecs) -> SnapshotSpecs:
     from reconciler.iceberg.retention import specs
 
     return specs.current_specs(context.storage, context.table)

@@ -8,7 +8,7 @@ from reconciler.core.properties import number_property
 from reconciler.core.time_format import EPOCH
 from reconciler.core.units import count, show_duration, some
 from reconciler.maintenance.markers import MARKER_LIFETIME
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.timeline import (
     FOREVER_MS,
     MAIN,

@@ -9,8 +9,7 @@ from reconciler.core.policy import Policy
 from reconciler.core.step import MaintenanceStep, Step
 from reconciler.core.table import LiveTable
 from reconciler.core.units import some
-from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.task import FileAndRecord, Task
+from reconciler.maintenance.task import FileAndRecord, RuleContext, Task
 from reconciler.stored.keys import stored_keys
 
 

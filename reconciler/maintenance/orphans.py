@@ -10,7 +10,7 @@ from reconciler.core.codes import Code
 from reconciler.core.facts import Question
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.policy import Policy
-from reconciler.core.properties import SWEPT_FOLDERS, number_property
+from reconciler.core.properties import ORPHAN_FOLDERS, number_property
 from reconciler.core.sql import call, literal
 from reconciler.core.statements import Statements, Target, timestamp_sql
 from reconciler.core.step import MaintenanceStep
@@ -25,8 +25,7 @@ from reconciler.maintenance.retention import (
     show_time,
     unreadable_metadata,
 )
-from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.task import FileAndRecord, Task
+from reconciler.maintenance.task import FileAndRecord, RuleContext, Task
 from reconciler.ownership.guard import Verdict, may_delete_orphans
 from reconciler.parsing.sections import NEEDS_FILE_LISTS, optional
 from reconciler.parsing.task_settings import RETENTION, TaskSettings
@@ -131,7 +130,7 @@ class OrphanRemoval(Task[RemoveOrphans]):
     def sql(self, target: Target, step: RemoveOrphans) -> Statements:
         """Write one call for each folder, because Spark would otherwise clean the whole location."""
         older_than, location = timestamp_sql(step.cutoff), step.location.rstrip("/")
-        arguments = ({"older_than": older_than, "location": literal(f"{location}/{each}")} for each in SWEPT_FOLDERS)
+        arguments = ({"older_than": older_than, "location": literal(f"{location}/{each}")} for each in ORPHAN_FOLDERS)
         return [call(target.catalog, "remove_orphan_files", target.plan.name, each) for each in arguments]
 
 

@@ -81,7 +81,7 @@ def on_hold(reason: str) -> Block:
     )
 
 
-def casts_doubt(blocks: Sequence[Block]) -> bool:
+def forbids_deletion(blocks: Sequence[Block]) -> bool:
     """Whether these blocks mean that the table's metadata cannot be trusted, so that no later step may delete."""
     return any(block.code in _UNSAFE_TO_DELETE for block in blocks)
 

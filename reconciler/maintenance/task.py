@@ -1,19 +1,40 @@
-"""What a maintenance task declares. docs/architecture.md shows how to add one."""
+"""What a maintenance task declares, and what its rule may look at. docs/architecture.md shows how to add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, Literal, TypeVar
 
 from reconciler.core.facts import Facts
 from reconciler.core.findings import Findings
 from reconciler.core.policy import Policy
+from reconciler.core.project import CompactionSettings
 from reconciler.core.statements import Inexpressible, Statements, Target
-from reconciler.core.step import MaintenanceStep
+from reconciler.core.step import MaintenanceStep, Step
 from reconciler.core.table import DeclaredTable, LiveTable
-from reconciler.maintenance.rule_context import RuleContext
 from reconciler.parsing.task_settings import TaskSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Engines:
+    choice: Literal["auto", "local", "spark"] = "auto"
+    spark_configured: bool = False
+    settings: CompactionSettings = field(default_factory=CompactionSettings)
+
+
+@dataclass(frozen=True, slots=True)
+class RuleContext:
+    live: LiveTable
+    """During a plan, the table as it will be after its definition steps. Its `handle` is still the old one, so
+    questions name columns by id. During an apply, the table as it is."""
+    policy: Policy
+    facts: Facts
+    now: datetime
+    engines: Engines
+    pending: tuple[Step, ...] = ()
+    """The steps that will run before this one. Empty at apply time."""
+
 
 StepType = TypeVar("StepType", bound=MaintenanceStep)
 

@@ -9,7 +9,7 @@ from reconciler.core.codes import Code
 from reconciler.core.findings import Block, Findings, Hazard
 from reconciler.core.properties import wap_enabled
 from reconciler.core.units import show_duration, some
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.timeline import MAIN, PUBLISH_TIMEOUT, SnapshotTimeline, millis
 
 

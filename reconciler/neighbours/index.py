@@ -17,13 +17,12 @@ from reconciler.core.errors import ReconcileError
 from reconciler.core.names import TableName
 from reconciler.core.secrets import one_line
 from reconciler.core.table import LiveTable
-from reconciler.iceberg.neighbours import NeighbourGone, Surveyed, survey
+from reconciler.iceberg.neighbours import NeighbourGone, SurveyedTable, survey
 from reconciler.neighbours.catalogs import Source
 from reconciler.ownership.questions import Borrowing, FileUse, Neighbourhood, Unreadable
-from reconciler.remote.retries import will_pass
-from reconciler.runtime.threads import workers
-from reconciler.storage.filesystem import Storage
-from reconciler.storage.paths import PathNormalizer
+from reconciler.remote.retries import is_temporary_failure
+from reconciler.runtime.job import workers
+from reconciler.storage.filesystem import PathNormalizer, Storage
 
 T = TypeVar("T")
 _NAME_NODE = re.compile(r"^hdfs://[^/]*")
@@ -63,17 +62,17 @@ class NeighbourIndex:
 
     def __init__(self, sources: Sequence[Source], unreachable: Iterable[Unreadable]) -> None:
         self._normalizer = PathNormalizer(Storage({}))
-        self._own_folders: FolderMap[Surveyed] = FolderMap()
-        self._borrowed: FolderMap[Surveyed] = FolderMap()
+        self._own_folders: FolderMap[SurveyedTable] = FolderMap()
+        self._borrowed: FolderMap[SurveyedTable] = FolderMap()
         self._roots: FolderMap[str] = FolderMap()
         self._warehouses: FolderMap[str] = FolderMap()
         self._sources = {source.catalog: source for source in sources}
-        self._by_name: defaultdict[TableName, list[Surveyed]] = defaultdict(list)
+        self._by_name: defaultdict[TableName, list[SurveyedTable]] = defaultdict(list)
         self._unlistable = list(unreachable)
-        self._unscanned: set[Surveyed] = set()
-        self._unreadable: set[Surveyed] = set()
-        self._with_files: set[Surveyed] = set()
-        self._users: defaultdict[str, list[Surveyed]] = defaultdict(list)
+        self._unscanned: set[SurveyedTable] = set()
+        self._unreadable: set[SurveyedTable] = set()
+        self._with_files: set[SurveyedTable] = set()
+        self._users: defaultdict[str, list[SurveyedTable]] = defaultdict(list)
         self._threads = max(source.catalog.concurrency for source in sources)
         for source in sources:
             try:
@@ -107,7 +106,7 @@ class NeighbourIndex:
     def _folder(self, folder: str) -> str:
         return self._key(folder.rstrip("/") + "/.").removesuffix("/.") if folder.strip("/") else "file://"
 
-    def _entries_of(self, live: LiveTable | None) -> set[Surveyed]:
+    def _entries_of(self, live: LiveTable | None) -> set[SurveyedTable]:
         """Find the entries that are `live` itself: those in its own catalog with its format, name and uuid."""
         if live is None:
             return set()
@@ -124,7 +123,9 @@ class NeighbourIndex:
         in_metastore = [t for t in same if self._sources[t.catalog].role == "metastore"]
         return {*own, *(t for t in in_metastore for each in own if each.catalog.kind != "sql" and t.is_alias_of(each))}
 
-    def _find(self, lookup: Callable[[str], Iterable[T]], folders: Iterable[str], excluded: set[Surveyed]) -> list[T]:
+    def _find(
+        self, lookup: Callable[[str], Iterable[T]], folders: Iterable[str], excluded: set[SurveyedTable]
+    ) -> list[T]:
         return list(dict.fromkeys(x for folder in folders for x in lookup(self._folder(folder)) if x not in excluded))
 
     def neighbours(self, live: LiveTable | None, folders: tuple[str, ...]) -> Neighbourhood:
@@ -162,16 +163,16 @@ class NeighbourIndex:
 
         return FileUse(user_of if near else lambda location: None, self._unchecked(live, itself, set(near)))
 
-    def _scan(self, excluded: set[Surveyed]) -> None:
+    def _scan(self, excluded: set[SurveyedTable]) -> None:
         pending = self._unscanned - excluded
-        for table, folders in self._read(pending, Surveyed.borrowed_folders):
+        for table, folders in self._read(pending, SurveyedTable.borrowed_folders):
             self._borrowed.add(set(map(self._folder, folders)), table)
         self._unscanned -= pending
 
-    def _read(self, tables: set[Surveyed], read: Callable[[Surveyed], T]) -> list[tuple[Surveyed, T]]:
+    def _read(self, tables: set[SurveyedTable], read: Callable[[SurveyedTable], T]) -> list[tuple[SurveyedTable, T]]:
         """Call `read` on each table. One that cannot be read is left out of the result, and marked as unreadable."""
 
-        def attempt(table: Surveyed) -> tuple[Surveyed, T] | None:
+        def attempt(table: SurveyedTable) -> tuple[SurveyedTable, T] | None:
             try:
                 return table, read(table)
             except NeighbourGone:
@@ -184,14 +185,16 @@ class NeighbourIndex:
         with workers(self._threads) as pool:
             return list(filter(None, pool.map(attempt, sorted(tables, key=lambda each: each.neighbour.label))))
 
-    def _unchecked(self, live: LiveTable | None, itself: set[Surveyed], near: set[Surveyed]) -> tuple[Unreadable, ...]:
+    def _unchecked(
+        self, live: LiveTable | None, itself: set[SurveyedTable], near: set[SurveyedTable]
+    ) -> tuple[Unreadable, ...]:
         """Describe the tables and namespaces that could not be read, and whether each may share files with `live`."""
 
-        def describe(table: Surveyed) -> Unreadable:
+        def describe(table: SurveyedTable) -> Unreadable:
             role, neighbour = self._sources[table.catalog].role, table.neighbour
             is_copy = live is not None and neighbour.identity == live.identity
             # After a temporary failure, assume that the table shares files: waiting for the next run costs little.
-            is_suspect = table.shows_borrowing or will_pass(table.problem)
+            is_suspect = table.shows_borrowing or is_temporary_failure(table.problem)
             return Unreadable(
                 neighbour.label,
                 one_line(table.problem or ""),

@@ -12,9 +12,10 @@ from typing import Protocol
 from reconciler.core import locations
 from reconciler.core.codes import Code
 from reconciler.core.facts import Facts
-from reconciler.core.findings import Block, Findings
+from reconciler.core.findings import Block, Findings, waiver
 from reconciler.core.properties import WRITE_PATHS, metadata_folder, own_folders
 from reconciler.core.table import DeclaredTable, LiveTable
+from reconciler.core.units import some
 from reconciler.ownership import messages
 from reconciler.ownership.questions import (
     Borrowers,
@@ -193,3 +194,14 @@ def _keep_files_in_use(files: Iterable[str], findings: Findings, uses: tuple[Fil
     if users := [user for user in map(verdict.user_of, files if uses else ()) if user]:
         findings.add(messages.files_shared(users))
     return verdict
+
+
+def outside_partitions_blocks(what: str, folders: Sequence[str], allow: tuple[str, ...]) -> list[Block]:
+    """Block deleting the partitions in `folders`, which lie outside the table's folder, unless that is waived."""
+    if not folders or Code.OUTSIDE_PARTITIONS in allow:
+        return []
+    message = (
+        f"some {what} lie outside the table's folder: {some(list(folders), 20)}. "
+        f"To delete them too:{waiver(Code.OUTSIDE_PARTITIONS, allow)}"
+    )
+    return [Block(Code.OUTSIDE_PARTITIONS, message)]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from reconciler.core.engine_options import split_list
 from reconciler.core.layout import IDENTITY, VOID, PartitionField, SortField, Transform
 from reconciler.core.names import ColumnPath, backticks, show_name, show_path
-from reconciler.core.sql_lists import split_list
 from reconciler.core.types import Field, Primitive, Struct, children, resolve, walk
 from reconciler.parsing.columns import UNREADABLE
 from reconciler.parsing.expressions import parse_column, parse_partition_field, parse_sort_field

@@ -87,7 +87,9 @@ def _is_left_out(live: LiveTable, key: str, value: str) -> bool:
     if column := re.fullmatch(r"write\..*?\.column\.(.*)", key):  # left behind when its column went
         columns = live.definition.columns
         return not (resolve(columns, (column[1],)) or resolve(columns, tuple(column[1].split("."))))
-    if (option := engine_option(key, value, live.format, {})) and (option.kept_by_athena or not option.may_be_meant):
+    if (option := engine_option(key, value, live.format, {})) and (
+        option.kept_by_athena or not option.may_be_deliberate
+    ):
         return True  # it stays on the table, and a file that declared it would be flagged
     return bool(_ENGINE_PROPERTIES.fullmatch(key) or _FOLDERS.fullmatch(key)) or _SET_AT_CREATION.get(key) == value
 

@@ -31,11 +31,13 @@ class Transient(ReconcileError):
         """True once the retries are used up. An outer retry loop then stops too, so the retries do not multiply."""
 
 
-def will_pass(error: BaseException | None) -> bool:
+def is_temporary_failure(error: BaseException | None) -> bool:
     """Whether a failure, or one of its causes, only says that a server was busy or unreachable."""
     if isinstance(error, Transient):
         return not error.may_last
-    return error is not None and (isinstance(error, TimeoutError | ConnectionError) or will_pass(error.__cause__))
+    return error is not None and (
+        isinstance(error, TimeoutError | ConnectionError) or is_temporary_failure(error.__cause__)
+    )
 
 
 @contextmanager

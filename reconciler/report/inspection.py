@@ -9,7 +9,7 @@ from typing import Any
 from reconciler.core.history import KEPT, Entry
 from reconciler.core.names import TableName, show_table
 from reconciler.core.units import count, show_size
-from reconciler.definition.rehearsal import Rehearsal
+from reconciler.definition.change import Rehearsal
 from reconciler.maintenance.health import ON_TARGET, Bucket, Health, Status
 from reconciler.report import text
 from reconciler.report.json import FORMAT_VERSION, to_json

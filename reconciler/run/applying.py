@@ -21,16 +21,16 @@ from reconciler.core.policy import Policy
 from reconciler.core.step import DefinitionStep, MaintenanceStep, Step, label_of
 from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, LiveTable
 from reconciler.core.units import count, some
+from reconciler.definition.file_versions import asks_for, deleting_steps
 from reconciler.definition.identity import identify
-from reconciler.definition.intent import asks_for, losing_steps
 from reconciler.definition.outline import IDENTITY, differences, outline, unreviewed
 from reconciler.definition.steps.table import CreateTable, DropTable
 from reconciler.formats import FORMATS
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.finishing import only_finishes
-from reconciler.maintenance.permitted import casts_doubt, permitted_policy
+from reconciler.maintenance.permitted import forbids_deletion, permitted_policy
 from reconciler.maintenance.policy import policy_settings
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.tasks import TASKS, task_of
 from reconciler.ownership.messages import newly_unchecked
 from reconciler.run import git
@@ -247,7 +247,7 @@ class _TableRun:
 
     def _require_still_wanted(self, steps: Sequence[Step]) -> None:
         """Stop if the checked-out file no longer asks for a step that loses data. A saved plan may be older."""
-        for step in losing_steps(steps):
+        for step in deleting_steps(steps):
             if not asks_for(self.session.checked_out(self.plan.declaration), step):
                 raise _Stop(_no_longer_allowed(step))
 
@@ -281,7 +281,7 @@ class _TableRun:
         )
         findings = self.settle(live, rule_context.facts, partial(self.format.plan_maintenance, reviewed, rule_context))
         self.result.blocked += [block for block in findings.blocked if block not in self.plan.blocked]
-        self.in_doubt |= casts_doubt(findings.blocked)
+        self.in_doubt |= forbids_deletion(findings.blocked)
         steps = [step for step in findings.steps if isinstance(step, MaintenanceStep)]
         if steps:
             _require_unchanged(newly_unchecked(self.plan.hazards, findings.hazards))

@@ -14,13 +14,13 @@ from posixpath import basename
 from typing import Literal
 
 from reconciler.core.codes import Code
-from reconciler.core.commit import ID_LENGTH, MOST_EARLIER, Commit
 from reconciler.core.findings import Block
 from reconciler.core.names import TableName
+from reconciler.core.record import ID_LENGTH, MAX_EARLIER_COMMITS, Commit
 from reconciler.core.step import MaintenanceStep, Step
 from reconciler.core.table import Declaration, DeclaredTable, LiveTable
 from reconciler.core.units import listing, some
-from reconciler.definition.intent import asks_for, losing_steps, takes_back
+from reconciler.definition.file_versions import asks_for, deleting_steps, wants_to_keep
 from reconciler.definition.steps.table import Adopt
 from reconciler.maintenance.permitted import file_permits
 from reconciler.maintenance.policy import policy_settings
@@ -78,14 +78,14 @@ class Checkout:
             return applied
         id_ = head.id[:ID_LENGTH]
         known = (*islice(self._ancestors, _NEAREST_ANCESTORS), *((applied.id, *applied.earlier) if applied else ()))
-        earlier = tuple(each for each in dict.fromkeys(known) if each != id_)[:MOST_EARLIER]
+        earlier = tuple(each for each in dict.fromkeys(known) if each != id_)[:MAX_EARLIER_COMMITS]
         # The recorded time never decreases, even if a committer's clock was wrong.
         when = max(min(head.time or 0, int(time.time())), (applied and applied.time) or 0)
         return Commit(id_, when or None, self._is_edited(declaration), earlier)
 
     def blocks(self, declaration: Declaration, live: LiveTable | None, steps: Sequence[Step]) -> Iterator[Block]:
         """Yield one block if the steps would lose data only because the checkout lacks a later commit."""
-        if live is None or not (risky := losing_steps(steps)):
+        if live is None or not (risky := deleting_steps(steps)):
             return
         applied = self._last_applied(live)
         if self._head is None:
@@ -101,7 +101,7 @@ class Checkout:
             if fork := self._fork_point(branch):
                 newest = self._declared_at(branch, declaration)
                 if stale := [
-                    step for step in self._already_asked_at(risky, declaration, fork) if takes_back(newest, step)
+                    step for step in self._already_asked_at(risky, declaration, fork) if wants_to_keep(newest, step)
                 ]:
                     yield _behind_branch(stale, branch)
                     return

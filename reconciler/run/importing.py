@@ -17,7 +17,7 @@ from reconciler.project.project import Loader
 from reconciler.project.reimport import OldFile
 from reconciler.project.scaffold import create_file
 from reconciler.run.session import Session, log_and_describe, select
-from reconciler.runtime.threads import workers
+from reconciler.runtime.job import workers
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,19 +18,18 @@ from reconciler.core.record import Record
 from reconciler.core.step import MaintenanceStep
 from reconciler.core.table import Declaration, DeclaredDrop, DeclaredTable, Definition, LiveTable
 from reconciler.definition.hazards import definition_hazards, inherited_deletions
-from reconciler.definition.identity import identify, is_leaving, rename_pending, successor
+from reconciler.definition.identity import identify, is_renamed_away, rename_pending, successor
 from reconciler.definition.outline import outline
 from reconciler.definition.steps.table import RenameTable
 from reconciler.formats import FORMATS
 from reconciler.maintenance.finishing import FinishCompaction, only_finishes
-from reconciler.maintenance.permitted import casts_doubt, permitted_policy, stopped
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.permitted import forbids_deletion, permitted_policy, stopped
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.tasks import TASKS
 from reconciler.run.checkout import Checkout, with_commit
 from reconciler.run.session import Session, log_and_describe
 from reconciler.run.similar_tables import SimilarTables
-from reconciler.runtime.job import Progress, no_progress
-from reconciler.runtime.threads import workers
+from reconciler.runtime.job import Progress, no_progress, workers
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -191,7 +190,7 @@ class _Planner:
 
     def _identify(self, declaration: Declaration) -> LiveTable | Block | None:
         observe = self.session.backend(declaration.format).observe
-        if not is_leaving(declaration, self.former_names, observe):
+        if not is_renamed_away(declaration, self.former_names, observe):
             return identify(declaration, observe)
         if self.only == "maintenance":
             return None
@@ -264,7 +263,7 @@ class _Planner:
         """Run the rule of each task that the policy turns on, in order, and add the results to `findings`."""
         format_ = FORMATS[live.format]
         for request in filter(None, (task.request(live, rule_context.policy, self.now) for task in TASKS)):
-            if format_.deletes(request) and casts_doubt(findings.blocked):
+            if format_.deletes(request) and forbids_deletion(findings.blocked):
                 continue
             rule = partial(format_.plan_maintenance, request, replace(rule_context, pending=tuple(findings.steps)))
             try:

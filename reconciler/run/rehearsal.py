@@ -8,8 +8,8 @@ from reconciler.core.facts import Facts
 from reconciler.core.findings import Block
 from reconciler.core.plan import TablePlan
 from reconciler.core.table import DeclaredTable
+from reconciler.definition.change import NotRehearsable, Rehearsal
 from reconciler.definition.identity import identify
-from reconciler.definition.rehearsal import NotRehearsable, Rehearsal
 from reconciler.definition.steps.table import CreateTable
 from reconciler.formats import FORMATS
 from reconciler.run.session import Session, log_and_describe

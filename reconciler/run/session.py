@@ -18,7 +18,7 @@ from reconciler.core.names import TableName, show_table
 from reconciler.core.project import Project
 from reconciler.core.table import Declaration, LiveTable
 from reconciler.formats import FORMATS
-from reconciler.maintenance.rule_context import Engines
+from reconciler.maintenance.task import Engines
 from reconciler.ownership.questions import NeighbourQuestion
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from reconciler.core.formats import FormatName
 from reconciler.core.names import TableName
 from reconciler.core.questions import EarlierDrop, TakenFolder
 from reconciler.core.table import DeclaredTable, LiveTable, is_adopted
-from reconciler.definition import twins
+from reconciler.definition import start_empty
 from reconciler.definition.steps.table import RenameTable
 from reconciler.ownership.questions import Neighbours
 from reconciler.run.session import Session
@@ -49,11 +49,11 @@ class SimilarTables:
         folder, in_folder = self._in_default_folder(declared, facts)
         unclaimed = list(self._undeclared((name, declared.format) for name in in_folder if name not in renames))
         others += [each for each in unclaimed if self._was_managed_as(each, declared.name)]
-        findings = Findings().add(*twins.lookalike_blocks(declared, others))
+        findings = Findings().add(*start_empty.lookalike_blocks(declared, others))
         for name, trace in renames.items():
-            findings.add(*twins.renamed_and_dropped_blocks(declared, name, trace))
+            findings.add(*start_empty.renamed_and_dropped_blocks(declared, name, trace))
         if folder and (unclaimed or not in_folder) and not declared.start_empty:
-            findings.add(twins.folder_holds_a_table(folder, unclaimed))
+            findings.add(start_empty.folder_holds_a_table(folder, unclaimed))
         return findings
 
     def _in_default_folder(self, declared: DeclaredTable, facts: Facts) -> tuple[str | None, list[TableName]]:

@@ -12,8 +12,7 @@ from reconciler.maintenance.health import Health, Status, assess
 from reconciler.maintenance.timeline import SnapshotTimeline
 from reconciler.run.planning import make_plan, recorded_policy
 from reconciler.run.session import Session, log_and_describe, select
-from reconciler.runtime.job import Progress
-from reconciler.runtime.threads import workers
+from reconciler.runtime.job import Progress, workers
 
 _WORKERS = 4
 """Few, because each worker holds one table's list of files in memory."""

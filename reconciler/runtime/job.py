@@ -1,14 +1,26 @@
-"""What a run passes to long-running work: its stamp, progress bars, limits and the Ctrl-C flag."""
+"""What a run passes to long-running work: its stamp, progress bars, limits, the Ctrl-C flag and thread pools."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal
 
 from reconciler.core.history import RunStamp
+
+
+@contextmanager
+def workers(count: int, name: str = "") -> Iterator[ThreadPoolExecutor]:
+    """Yield a thread pool that cancels its queued work on exit, so an error or Ctrl-C waits only for running work."""
+    pool = ThreadPoolExecutor(count, name)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
 
 Advance = Callable[[int], None]
 Unit = Literal["bytes", "files", "tables"]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from reconciler.core import locations
 from reconciler.core.errors import ReconcileError
-from reconciler.runtime.threads import workers
+from reconciler.runtime.job import workers
 from reconciler.storage.filesystem import Storage
 
 Result = TypeVar("Result")

@@ -5,7 +5,8 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from reconciler.core import locations
@@ -14,7 +15,7 @@ from reconciler.core.secrets import one_line
 from reconciler.storage.local import LOCAL
 from reconciler.storage.store import Store, StoredFile
 
-__all__ = ["Grants", "Storage", "StoredFile"]
+__all__ = ["Grants", "PathNormalizer", "Storage", "StoredFile"]
 
 Grants = Mapping[str, Mapping[str, str]]
 """Further properties, such as vended credentials, for the locations that start with each prefix."""
@@ -144,7 +145,7 @@ class Storage:
     def holds_files(self, folder: str) -> bool:
         return self.store(folder).holds_files(_without_final_slash(folder))
 
-    def is_open_to_us(self, folder: str) -> bool:
+    def is_accessible(self, folder: str) -> bool:
         """Whether we can list `folder`. False if we have no credentials for it, or the store refuses them."""
         try:
             self.holds_files(folder)
@@ -205,3 +206,23 @@ def _open_store(scheme: str, authority: str, properties: dict[str, str]) -> Stor
         return Store(PyArrowFileIO(properties).fs_by_scheme(scheme, authority))
     except (ValueError, TypeError, ImportError) as error:
         raise ReconcileError(f"cannot open storage at {scheme}://{authority}: {one_line(error)}") from error
+
+
+class PathNormalizer:
+    """Gives every form of a file's location one key: `file:/p` and `/p`, `s3a://` and `s3://`, or a path via a link."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._folder = cache(lambda folder: storage.resolve(folder + "/"))
+
+    def key(self, location: str) -> str:
+        folder, slash, name = location.rpartition("/")
+        return f"{self._folder(folder if slash else '.')}/{name}"
+
+    def path(self, location: str) -> str:
+        """Return the key without its scheme and host, since one store can have aliases that we cannot recognize."""
+        return self.key(location).split("/", 3)[3]
+
+    def prefixes(self, folders: Iterable[str]) -> tuple[str, ...]:
+        """What the keys of the files in these folders start with."""
+        return tuple(self._storage.resolve(folder) + "/" for folder in folders)

@@ -8,7 +8,7 @@ from typing import Any
 
 from reconciler.core import locations
 from reconciler.core.secrets import one_line
-from reconciler.runtime.threads import workers
+from reconciler.runtime.job import workers
 
 DRAFT_NAME = r"\.[0-9a-f]{32}\.tmp"
 """Matches the temporary names that `draft_name` gives. A killed process can leave such a file behind."""

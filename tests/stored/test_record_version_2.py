@@ -2,10 +2,9 @@ import json
 from datetime import timedelta
 from pathlib import Path
 
-from reconciler.core.commit import Commit
 from reconciler.core.drop_trace import read_trace
 from reconciler.core.policy import Policy, RowRetention
-from reconciler.core.record import FormerColumn, read_record
+from reconciler.core.record import Commit, FormerColumn, read_record
 
 
 def sample(name):

@@ -18,11 +18,9 @@ from reconciler.hive.journal import JournalFile
 from reconciler.hive.rules.compaction import PartitionRewrite, select
 from reconciler.hive.rules.questions import Partition
 from reconciler.hive.runs import Run, new_run
-from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.compaction.wording import put_off
-from reconciler.maintenance.rule_context import RuleContext
-from reconciler.runtime.job import Advance, Job
-from reconciler.runtime.threads import workers
+from reconciler.maintenance.compaction.step import Compact, put_off
+from reconciler.maintenance.task import RuleContext
+from reconciler.runtime.job import Advance, Job, workers
 from reconciler.storage.filesystem import Storage, StoredFile
 
 _PARALLEL_JOBS = 4

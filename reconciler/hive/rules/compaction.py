@@ -33,7 +33,7 @@ from reconciler.maintenance.compaction.sizing import (
 )
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 
 QUIET_TIME = timedelta(hours=1)
 """A `files` policy compacts a partition only when nothing has been written to it for this long."""

@@ -10,7 +10,7 @@ from reconciler.core.types import Primitive, Type, walk
 from reconciler.hive.rules.calendars import why_marks_differ
 from reconciler.hive.rules.guards import why_files_are_untracked
 from reconciler.hive.rules.questions import Footer, Listing, Partition, TableTraits
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 
 _WIDENINGS = (("tinyint", "smallint", "int", "bigint"), ("float", "double"))
 _BYTES = {"string", "varchar", "char", "binary"}

@@ -10,16 +10,16 @@ from reconciler.core.types import Primitive
 from reconciler.core.units import count, show_size, some
 from reconciler.hive.rules.guards import expiry_findings, why_files_are_untracked
 from reconciler.hive.rules.questions import FolderSizes, Partition, Partitions
-from reconciler.maintenance.rows.rule import cutoff_time, is_mass_expiry, mass_expiry, request, unfit_column
+from reconciler.maintenance.rows.rule import cutoff_time, is_mass_expiry, mass_expiry, request, unsuitable_column
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 
 
 def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
     live, facts, policy = rule_context.live, rule_context.facts, rule_context.policy
     step = replace(step, cutoff=min(step.cutoff, cutoff_time(step.keep, rule_context.now)))
     if reason := _why_unfit(step, live):
-        return Findings().add(unfit_column(step, reason))
+        return Findings().add(unsuitable_column(step, reason))
     if reason := why_files_are_untracked(rule_context):
         message = f"no partition of this table is dropped: {reason}. Fix that, or remove retention.rows."
         return Findings().add(Block(Code.HIVE_CANNOT_EXPIRE, message))

@@ -10,7 +10,7 @@ from reconciler.hive.rules.guards import expiry_findings
 from reconciler.hive.rules.questions import Leftovers, OpenRuns, Partition, Partitions
 from reconciler.maintenance.finishing import FinishCompaction
 from reconciler.maintenance.retention import gc_disabled
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 
 
 @dataclass(frozen=True, slots=True)

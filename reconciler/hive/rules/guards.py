@@ -9,9 +9,8 @@ from reconciler.core.findings import Block, Findings
 from reconciler.core.questions import RealFolders
 from reconciler.core.units import some
 from reconciler.hive.rules.questions import FileLogs, Partition, Partitions, TableTraits
-from reconciler.maintenance.rule_context import RuleContext
-from reconciler.ownership.folders import outside_partitions_blocks
-from reconciler.ownership.guard import may_empty_folders
+from reconciler.maintenance.task import RuleContext
+from reconciler.ownership.guard import may_empty_folders, outside_partitions_blocks
 
 
 def why_files_are_untracked(rule_context: RuleContext) -> str | None:

@@ -15,7 +15,7 @@ from pyiceberg.table.snapshots import Snapshot
 from reconciler.catalogs.catalog import Catalog
 from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.plan import Done
-from reconciler.core.properties import SWEPT_FOLDERS
+from reconciler.core.properties import ORPHAN_FOLDERS
 from reconciler.core.record import require_same_policy
 from reconciler.iceberg.commit import Attempt, commit, reload
 from reconciler.iceberg.completeness import require_whole_lists
@@ -26,12 +26,11 @@ from reconciler.iceberg.reachable import manifests_of, metadata_files, statistic
 from reconciler.iceberg.retention.pending import pending_files
 from reconciler.iceberg.retention.sweep import sweep
 from reconciler.maintenance.orphans import Orphans, OrphansBefore, RemoveOrphans, ownership_verdict
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.timeline import millis
 from reconciler.runtime.job import Job
 from reconciler.storage.fetch import MissingMetadata
-from reconciler.storage.filesystem import Storage, StoredFile
-from reconciler.storage.paths import PathNormalizer
+from reconciler.storage.filesystem import PathNormalizer, Storage, StoredFile
 from reconciler.storage.store import DRAFT_NAME
 
 _ATTEMPTS = 3
@@ -54,7 +53,7 @@ class _OrphanSearch:
 
     @property
     def folders(self) -> tuple[str, ...]:
-        return tuple(f"{self.location}/{folder}" for folder in SWEPT_FOLDERS)
+        return tuple(f"{self.location}/{folder}" for folder in ORPHAN_FOLDERS)
 
     def add_snapshots(self, snapshots: Iterable[Snapshot]) -> None:
         fresh = [snapshot for snapshot in snapshots if snapshot.manifest_list not in self.read]

@@ -15,12 +15,11 @@ from reconciler.iceberg.manifests.entries import scan
 from reconciler.iceberg.neighbours import table_folders
 from reconciler.maintenance.compaction.deletes import DeleteIndex
 from reconciler.maintenance.compaction.selection import listed_twice, unreadable
-from reconciler.maintenance.compaction.wording import why_not_repeated
+from reconciler.maintenance.compaction.step import listed_twice_message
 from reconciler.maintenance.rows.proof import Bounds, Cutoff, Expired
 from reconciler.maintenance.rows.rule import ExpiredRowCount, is_mass_expiry
-from reconciler.runtime.threads import workers
-from reconciler.storage.filesystem import Storage
-from reconciler.storage.paths import PathNormalizer
+from reconciler.runtime.job import workers
+from reconciler.storage.filesystem import PathNormalizer, Storage
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -127,7 +126,7 @@ def _refusals(storage: Storage, table: Table, inventory: Inventory, counts: list
     reasons = mismatches(storage, TableColumns(table), [each.file for each in suspects])
     repeated = listed_twice(inventory.data) & {each.file.path for each in suspects if each.expired}
     refusals = {path: f"One is {path}: {reason}" for path, reason in reasons.items()}
-    return refusals | {path: why_not_repeated(path) for path in sorted(repeated)}
+    return refusals | {path: listed_twice_message(path) for path in sorted(repeated)}
 
 
 @dataclass(slots=True)

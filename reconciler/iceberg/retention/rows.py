@@ -13,7 +13,7 @@ from reconciler.maintenance.compaction.groups import Group, by_partition
 from reconciler.maintenance.compaction.sizing import target_size
 from reconciler.maintenance.rows.rule import ExpiredRows, cutoff_of
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.runtime.job import Job
 
 

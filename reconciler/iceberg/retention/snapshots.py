@@ -29,15 +29,14 @@ from reconciler.iceberg.retention.specs import remove_unused_specs
 from reconciler.iceberg.retention.sweep import sweep
 from reconciler.iceberg.timeline import timeline
 from reconciler.maintenance.retention import show_time
-from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.snapshots.expiry import Expiry, Repeats, markers_to_repeat, select
 from reconciler.maintenance.snapshots.rule import Freed, limits_of, removable_specs
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.timeline import MAIN
 from reconciler.ownership.guard import may_delete_expired
 from reconciler.runtime.job import Job
-from reconciler.storage.filesystem import Storage
-from reconciler.storage.paths import PathNormalizer
+from reconciler.storage.filesystem import PathNormalizer, Storage
 
 
 @dataclass(frozen=True, slots=True)

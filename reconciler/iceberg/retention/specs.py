@@ -11,15 +11,15 @@ from reconciler.core.errors import Conflict, ReconcileError
 from reconciler.core.history import RunStamp
 from reconciler.iceberg.commit import Attempt, assert_refs, commit
 from reconciler.iceberg.manifests.lists import read_list, read_lists
-from reconciler.maintenance.snapshots.rule import SpecTraces
+from reconciler.maintenance.snapshots.rule import SnapshotSpecs
 from reconciler.storage.filesystem import Storage
 
 
-def current_specs(storage: Storage, table: Table) -> SpecTraces:
+def current_specs(storage: Storage, table: Table) -> SnapshotSpecs:
     """Return the specs that the current snapshot has manifests of, and those of them that still have live files."""
     listed = read_list(storage, table.current_snapshot())
     with_files = frozenset(each.partition_spec_id for each in listed if not each.is_empty)
-    return SpecTraces(frozenset(each.partition_spec_id for each in listed), with_files)
+    return SnapshotSpecs(frozenset(each.partition_spec_id for each in listed), with_files)
 
 
 def specs_replaced_before(storage: Storage, table: Table, time: int) -> frozenset[int]:

@@ -17,9 +17,8 @@ from reconciler.iceberg.rewrite.source import SnapshotRows
 from reconciler.maintenance.compaction.groups import Group, by_partition
 from reconciler.maintenance.compaction.selection import Selection, select
 from reconciler.maintenance.compaction.sizing import is_oversized, is_small
-from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.compaction.wording import put_off
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.compaction.step import Compact, put_off
+from reconciler.maintenance.task import RuleContext
 from reconciler.runtime.job import Job
 
 _ROUNDS = 6
@@ -77,7 +76,7 @@ def _next_groups(
 
 def _is_ours(group: Group, work: Selection, written: dict[str, int]) -> bool:
     paths = {file.path for file in group.files}
-    return not group.moves and paths.isdisjoint(work.burdened) and not paths.isdisjoint(written)
+    return not group.moves and paths.isdisjoint(work.with_costly_deletes) and not paths.isdisjoint(written)
 
 
 def _live_rows(source: SnapshotRows, work: Selection) -> dict[str, int]:

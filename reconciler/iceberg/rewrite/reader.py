@@ -17,7 +17,7 @@ from reconciler.iceberg.rewrite.batches import Batches
 from reconciler.iceberg.rewrite.columns import Projection, Unreadable, arrow_schema
 from reconciler.iceberg.rewrite.matching import TableColumns, has_field_ids, stored_columns
 from reconciler.iceberg.rewrite.parquet import ParquetFile
-from reconciler.runtime.threads import workers
+from reconciler.runtime.job import workers
 from reconciler.storage.filesystem import Storage
 
 _REQUESTS = 32

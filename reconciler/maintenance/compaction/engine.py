@@ -8,7 +8,7 @@ from reconciler.core.units import show_size, some
 from reconciler.maintenance.compaction.selection import Selection, must_rewrite, unreadable
 from reconciler.maintenance.compaction.sizing import is_small
 from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 
 
 def choose_engine(step: Compact, rule_context: RuleContext, work: Selection) -> Compact | Block:

@@ -20,7 +20,7 @@ from reconciler.maintenance.compaction.sizing import expected_files, reachable_t
 from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.compaction.values import Value, show_value, source_type, value_type
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.unpublished import protect_unpublished
 
 _HOURS = {"year": 8760, "month": 730, "date": 24, "hour": 1}

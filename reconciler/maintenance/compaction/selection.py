@@ -13,8 +13,7 @@ from reconciler.maintenance.compaction.deletes import DeleteIndex, dangling
 from reconciler.maintenance.compaction.groups import Group, by_partition
 from reconciler.maintenance.compaction.scope import Scope, find_scope
 from reconciler.maintenance.compaction.sizing import is_oversized, is_small, share_files, worth_merging
-from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.compaction.wording import why_not_repeated
+from reconciler.maintenance.compaction.step import Compact, listed_twice_message
 
 _COSTLY_SHARE = 0.1
 _MANY_DELETE_FILES = 10
@@ -27,7 +26,7 @@ class Selection:
     """One for each partition with work, and one for all the files that move."""
     deletes: dict[str, tuple[DataFile, ...]] = field(default_factory=dict)
     """The delete files of each data file in scope that has any."""
-    burdened: Set[str] = frozenset()
+    with_costly_deletes: Set[str] = frozenset()
     """The data files that are rewritten because of their deletes, whatever their size."""
     dangling: int = 0
     """How many delete files apply to nothing."""
@@ -44,7 +43,7 @@ class Selection:
         if not self.repeated:
             return []
         skipped = count(len(self.repeated), "file")
-        return [Hazard(Code.FILES_SKIPPED, f"compaction skips {skipped}. {why_not_repeated(min(self.repeated))}")]
+        return [Hazard(Code.FILES_SKIPPED, f"compaction skips {skipped}. {listed_twice_message(min(self.repeated))}")]
 
     def delete_files(self, files: Sequence[DataFile]) -> int:
         if not self.deletes:
@@ -91,7 +90,7 @@ def select(
         selection.repeated = repeated & _paths(files)
         files = [file for file in files if file.path not in repeated]
         if selection.repeated and (step.all or step.into is not None):
-            selection.block = Block(Code.FILE_NOT_REWRITABLE, why_not_repeated(min(selection.repeated)))
+            selection.block = Block(Code.FILE_NOT_REWRITABLE, listed_twice_message(min(selection.repeated)))
             return selection
     if step.engine == "local" and not any_format:
         files = [file for file in files if not unreadable(file, selection.deletes.get(file.path, ()))]
@@ -107,7 +106,7 @@ def _find_deletes(selection: Selection, step: Compact, inventory: Inventory) -> 
     selection.deletes = {file.path: found for file in files if (found := index.for_file(file))}
     # Spark cannot use our thresholds for deletes, so once it runs it applies them all.
     every = step.on_demand or step.engine == "spark"
-    selection.burdened = {
+    selection.with_costly_deletes = {
         file.path
         for file in files
         if (found := selection.deletes.get(file.path, ())) and (every or _has_costly_deletes(file, found, index))
@@ -143,7 +142,11 @@ def _has_costly_deletes(file: DataFile, deletes: Sequence[DataFile], index: Dele
 
 def must_rewrite(selection: Selection, step: Compact, file: DataFile) -> bool:
     """Whether a file is rewritten even on its own: for `--all`, for its deletes, or because it is too large."""
-    return step.all or file.path in selection.burdened or (is_oversized(file.size, step.target_size) and file.rows > 1)
+    return (
+        step.all
+        or file.path in selection.with_costly_deletes
+        or (is_oversized(file.size, step.target_size) and file.rows > 1)
+    )
 
 
 def _group(selection: Selection, step: Compact, files: tuple[DataFile, ...], written: Set[str]) -> Group | None:

@@ -9,6 +9,17 @@ from reconciler.core.units import count, show_size
 from reconciler.stored.keys import stored_keys
 
 
+def put_off(files: int, size: int) -> str:
+    return f"{count(files, 'file')} ({show_size(size)}) did not fit in --max-rewrite or --max-duration"
+
+
+def listed_twice_message(path: str) -> str:
+    return (
+        f"The table lists {path} more than once, so readers see its rows more than once, and a rewrite would make "
+        "that permanent. Roll back the commit that repeated it, or remove the file from the table and add it once"
+    )
+
+
 @stored_keys(
     "files target_size partition into all on_demand engine engine_reason predicate files_in files_out size "
     "partitions delete_files moved_size"

@@ -13,8 +13,7 @@ from reconciler.core.units import show_size
 from reconciler.maintenance.compaction import rule
 from reconciler.maintenance.compaction.spark_call import rewrite_call
 from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.task import FileAndRecord, Task
+from reconciler.maintenance.task import FileAndRecord, RuleContext, Task
 from reconciler.parsing.references import ColumnReferences
 from reconciler.parsing.sections import NEEDS_TRANSFORMS, optional
 from reconciler.parsing.task_settings import FILES, SetsProperty, TaskSettings

@@ -16,7 +16,7 @@ from reconciler.core.units import count, show_duration
 from reconciler.maintenance.erasure import compact_all_command, describe_erasure
 from reconciler.maintenance.rows.proof import Cutoff
 from reconciler.maintenance.rows.step import ExpireRows, show_share
-from reconciler.maintenance.rule_context import RuleContext
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.unpublished import protect_unpublished
 
 
@@ -79,7 +79,7 @@ def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
     try:
         cutoff = cutoff_of(step, rule_context.live)
     except ValueError as reason:
-        return findings.add(unfit_column(step, str(reason)))
+        return findings.add(unsuitable_column(step, str(reason)))
     expired = rule_context.facts[ExpiredRows(cutoff)]
     has_work = bool(expired.dropped or expired.rewritten)
     if (has_work or expired.unreadable) and rule_context.live.has_row_lineage:
@@ -126,7 +126,7 @@ def review(step: ExpireRows, rule_context: RuleContext) -> Findings:
     return protect_unpublished(findings, rule_context)
 
 
-def unfit_column(step: ExpireRows, reason: str) -> Block:
+def unsuitable_column(step: ExpireRows, reason: str) -> Block:
     message = f"rows cannot expire by {show_path(step.column)}: {reason}. Change retention.rows, and apply."
     return Block(Code.RETENTION_COLUMN, message)
 

@@ -24,8 +24,7 @@ from reconciler.core.types import Primitive, resolve
 from reconciler.core.units import show_duration
 from reconciler.maintenance.rows import column, rule
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.rule_context import RuleContext
-from reconciler.maintenance.task import FileAndRecord, Task
+from reconciler.maintenance.task import FileAndRecord, RuleContext, Task
 from reconciler.parsing.expressions import parse_path
 from reconciler.parsing.references import ColumnReferences
 from reconciler.parsing.sections import Section, needed, nested, optional

@@ -15,9 +15,9 @@ from reconciler.maintenance.compaction.step import Compact
 from reconciler.maintenance.markers import MARKER_LIFETIME
 from reconciler.maintenance.retention import gc_disabled, unreadable_metadata
 from reconciler.maintenance.rows.step import ExpireRows
-from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.snapshots.expiry import Expiry, ExpiryLimits, first_expired, markers_to_repeat, select
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
+from reconciler.maintenance.task import RuleContext
 from reconciler.maintenance.timeline import FOREVER_MS, MAIN, MAX_REF_AGE_PROPERTY, SnapshotTimeline, Timeline, millis
 from reconciler.maintenance.unpublished import publish_will_fail
 from reconciler.ownership.guard import may_delete_expired
@@ -43,7 +43,7 @@ class FreedBy(Question[Freed]):
 
 
 @dataclass(frozen=True, slots=True)
-class SpecTraces:
+class SnapshotSpecs:
     """The specs that the current snapshot's manifests name, and those among them that still have live files."""
 
     named: frozenset[int] = frozenset()
@@ -51,7 +51,7 @@ class SpecTraces:
 
 
 @dataclass(frozen=True)
-class CurrentSpecs(Question[SpecTraces]):
+class CurrentSpecs(Question[SnapshotSpecs]):
     """The specs of the current snapshot's manifests."""
 
 

@@ -12,10 +12,9 @@ from reconciler.core.statements import Inexpressible, Statements, Target, timest
 from reconciler.core.table import DeclaredTable, LiveTable
 from reconciler.core.units import show_duration
 from reconciler.maintenance.retention import disables_gc, is_shorter, longer
-from reconciler.maintenance.rule_context import RuleContext
 from reconciler.maintenance.snapshots import rule
 from reconciler.maintenance.snapshots.step import ExpireSnapshots
-from reconciler.maintenance.task import FileAndRecord, Task
+from reconciler.maintenance.task import FileAndRecord, RuleContext, Task
 from reconciler.maintenance.timeline import MAX_REF_AGE_PROPERTY, millis
 from reconciler.parsing.sections import NEEDS_SNAPSHOTS, optional
 from reconciler.parsing.task_settings import RETENTION, SetsProperty, TaskSettings

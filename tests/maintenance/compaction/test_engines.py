@@ -14,7 +14,7 @@ from reconciler.core.types import Field, Primitive
 from reconciler.core.units import GIB, MIB
 from reconciler.maintenance.compaction.rule import review
 from reconciler.maintenance.compaction.step import Compact
-from reconciler.maintenance.rule_context import Engines, RuleContext
+from reconciler.maintenance.task import Engines, RuleContext
 
 COLUMNS = (Field("ts", Primitive("timestamptz"), id=1), Field("it's", Primitive("string"), id=2))
 FIELDS = (

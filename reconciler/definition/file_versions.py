@@ -14,7 +14,7 @@ from reconciler.maintenance.policy import deletes_more_than
 from reconciler.maintenance.timeline import MAX_REF_AGE_PROPERTY
 
 
-def losing_steps(steps: Iterable[Step]) -> list[Step]:
+def deleting_steps(steps: Iterable[Step]) -> list[Step]:
     """Return the drops among `steps`, and the changes after which maintenance deletes more."""
     return [step for step in steps if not isinstance(step, MaintenanceStep) and (step.destructive or _keeps_less(step))]
 
@@ -46,7 +46,7 @@ def asks_for(declaration: Declaration | None, step: Step) -> bool:
         case DropColumn():
             # Entries may use other names for a column's parents, so the same last name may also mean another column.
             alike = [entry.names for entry in declaration.dropped_columns if entry.names[-1] == step.column.name]
-            return step.path in alike or (bool(alike) and not takes_back(declaration, step))
+            return step.path in alike or (bool(alike) and not wants_to_keep(declaration, step))
         case SetPolicy(new=policy) | Adopt(policy=policy) if policy:
             return set(step.deletes_more).isdisjoint(deletes_more_than(policy, declaration.policy))
         case SetProperty():
@@ -56,7 +56,7 @@ def asks_for(declaration: Declaration | None, step: Step) -> bool:
     return True
 
 
-def takes_back(declaration: Declaration | None, step: Step) -> bool:
+def wants_to_keep(declaration: Declaration | None, step: Step) -> bool:
     """Whether a later version of the file keeps what `step` deletes. Removing a used drop entry does not count."""
     if isinstance(step, DropColumn):
         return isinstance(declaration, DeclaredTable) and resolve(declaration.definition.columns, step.path) is not None

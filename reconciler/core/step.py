@@ -13,8 +13,9 @@ class Step(ABC):
     """
 
     kind: ClassVar[str]
+    """Stored in saved plans and, as words, in the history. Never rename it."""
     topic: ClassVar[str]
-    """The word in the second column of a text plan."""
+    """The word in the second column of a text plan, which has room for 10 characters."""
     sign: ClassVar[str] = "~"
     renames_table: ClassVar[bool] = False
     adds_snapshot: ClassVar[bool] = False

@@ -61,8 +61,9 @@ class Task(ABC, Generic[StepType]):
     key: ClassVar[str] = ""
     """The key that turns the task on in a table's file, such as `retention.snapshots`."""
     deletes: ClassVar[bool] = True
-    """Whether the step removes rows or files. If so, it is skipped on a table that is on hold or has unreadable
-    metadata."""
+    """Whether the step removes anything that a user may want to keep: rows, files or metadata. If so, turning it on is
+    a destructive step that an older checkout cannot apply, and it is skipped on a table that is on hold or unreadable.
+    """
     defaults: ClassVar[Mapping[str, str]] = {}
     """The text for each setting that `describe` leaves out while it has its default. Any other is shown as `off`."""
 
@@ -94,7 +95,10 @@ class Task(ABC, Generic[StepType]):
         return policy
 
     def deletes_more(self, policy: Policy, other: Policy) -> Iterable[str]:
-        """Return the keys under which `policy` deletes something that `other` keeps. By default, any change does."""
+        """Return the keys under which `policy` deletes something that `other` keeps.
+
+        By default any new value counts, even a longer period, so override this for a retention period.
+        """
         kept = self.describe(other)
         return [key for key, value in self.describe(policy).items() if self.deletes and kept.get(key) != value]
 

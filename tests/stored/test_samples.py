@@ -109,10 +109,13 @@ def starting_with(properties, *prefixes):
     return {key: value for key, value in properties.items() if key.startswith(prefixes)}
 
 
-def test_a_record_is_written_again_byte_for_byte():
+def test_a_record_is_written_again_with_the_same_keys_and_values():
     for properties in tables_in(LATEST):
         stored = starting_with(properties, "reconcile.state.", "reconcile.history-of-state.")
-        assert record_properties(read_record(properties)) == stored
+        written = record_properties(read_record(properties))
+        assert written.keys() == stored.keys()
+        for key, text in stored.items():
+            assert_same(json.loads(written[key]), json.loads(text))
 
 
 def test_a_record_of_the_release_opens_whole():

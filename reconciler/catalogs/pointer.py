@@ -73,7 +73,10 @@ class PointerClient(Client):
         try:
             return metadata_file.read_file(self.storage, location)
         except FileNotFoundError as error:
-            raise ReconcileError(f"the catalog points at the metadata file {location}, which is missing") from error
+            raise ReconcileError(
+                f"the catalog points at the metadata file {location}, which is missing, so the table cannot be read. "
+                "Restore that file, or register the table again from an earlier one, which loses the later commits"
+            ) from error
         except OSError as error:
             raise ReconcileError(f"cannot read the metadata file: {one_line(error)}") from error
 

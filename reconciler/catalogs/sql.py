@@ -73,7 +73,10 @@ class SqlClient(PointerClient):
                 if self._columns(table):
                     continue
                 if not is_on(self.settings, "init_catalog_tables", True):
-                    raise ReconcileError(f"the database has no table {table}, and `init_catalog_tables` is false")
+                    raise ReconcileError(
+                        f"the database has no table {table}, and `init_catalog_tables` is false, so reconcile will "
+                        "not create it. Check `uri`, or set `init_catalog_tables` to true"
+                    )
                 with contextlib.suppress(Conflict):
                     self._database.change((f"CREATE TABLE IF NOT EXISTS {table} ({columns})", {}))
 
@@ -90,7 +93,10 @@ class SqlClient(PointerClient):
     def pointer(self, name: TableName) -> str | None:
         kind, location = self._entry(name)
         if kind == "TABLE" and not location:
-            raise ReconcileError("the catalog's entry names no metadata file")
+            raise ReconcileError(
+                "the catalog's entry names no metadata file, so the table cannot be read. Repair the entry's "
+                "metadata_location, or remove the entry"
+            )
         return location if kind == "TABLE" else None
 
     def occupant(self, name: TableName) -> OtherObject | None:

@@ -33,7 +33,10 @@ def init(
     output.show(Line(f"+ {file}", "add") if new else Line(f"= {file}  kept", "quiet") for file, new in files.items())
     action = next(file for file in files if file.endswith(ACTION))
     if files[action] and not install_source():
-        output.say(f"Before the workflows can run, set the default of `source` in {action} to reconcile's git URL.")
+        output.say(
+            f"The GitHub workflows are optional. Before you use them, set the default of `source` in {action} to "
+            "reconcile's git URL."
+        )
     output.say("Next: reconcile apply, or add your catalog to reconcile.yaml and run reconcile import.")
 
 

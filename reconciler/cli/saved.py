@@ -46,7 +46,10 @@ def load_plan(path: Path, patterns: list[str] | None, environment: str | None) -
     """Read a saved plan, and keep only the tables that match `patterns`, if any are given."""
     plan = parse_plan(path.read_bytes(), str(path))
     if environment and environment != plan.environment:
-        raise ReconcileError(f"{path} was made for environment {plan.environment}, not {environment}")
+        raise ReconcileError(
+            f"{path} was made for environment {plan.environment}, not {environment}, so it cannot be applied. "
+            f"Pass --env {plan.environment}, or plan again"
+        )
     return replace(
         plan, tables=tuple(select(plan.tables, lambda table: table.name, patterns or [], f"table in {path}"))
     )

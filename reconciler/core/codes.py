@@ -535,7 +535,8 @@ class Code(StrEnum):
         "policy-not-applied",
         (
             Topic.HAZARD,
-            "The file keeps more than the policy that was last applied, so maintenance deletes only what both allow",
+            "The table's file retains more data than the last applied policy does, so maintenance deletes only what "
+            "both allow",
             "Apply the file",
         ),
     )

@@ -74,7 +74,8 @@ def emptied_struct_blocks(
         if facts[FilesWithout(leaves)]:
             yield Block(
                 Code.STRUCT_EMPTIED,
-                f"some files would be left with none of the fields of {show_path(path)}, which engines misread. "
+                f"after these drops, some data files would hold none of the remaining fields of {show_path(path)}, "
+                "and engines misread such files. "
                 f"Add the new fields first, run `{compact_command(table, '--all')}`, then drop the old ones.",
                 fields[path].line,
             )

@@ -59,7 +59,8 @@ def _identity_block(declared: DeclaredDrop, live: LiveTable, *, dropped_before: 
         )
     if not is_adopted(live):
         how = "this table under this name" if live.record else "this table"
-        return Block(Code.DROP_NOT_ADOPTED, f"no apply has ever managed {how}, so the name may be a mistake. {way_out}")
+        message = f"reconcile has never managed {how}, so the name may be a mistake, and nothing is dropped. {way_out}"
+        return Block(Code.DROP_NOT_ADOPTED, message)
     return None
 
 
@@ -69,7 +70,8 @@ def _check_deletion(declared: DeclaredDrop, live: LiveTable | None, scope: DropS
     if scope.by_server and scope.borrowed:
         message = (
             "only the catalog's server can purge this table, and it would also delete "
-            f"{count(scope.borrowed, 'file')} that the table borrows from outside its folders."
+            f"{count(scope.borrowed, 'file')} that the table reads from outside its folders, and that may be another "
+            "table's."
         )
         return Findings().add(Block(Code.FILES_BORROWED, message))
     return may_empty_folders(live, scope.folders, declared, facts)
@@ -83,11 +85,13 @@ def _files_left_hazards(scope: DropScope) -> list[Hazard]:
         )
         return [Hazard(Code.FILES_STAY, message)]
     kinds = {
-        "that it borrows from outside its folders": scope.borrowed,
-        "in its folders that its metadata does not name": scope.strays,
+        "that the table reads from outside its folders, and that may be another table's": scope.borrowed,
+        "in the table's folders that its metadata does not name. Delete by hand what nothing needs": scope.strays,
     }
     return [
-        Hazard(Code.FILES_STAY, f"not deleted: {count(files, 'file')} {why}") for why, files in kinds.items() if files
+        Hazard(Code.FILES_STAY, f"the drop leaves {count(files, 'file')} {why}")
+        for why, files in kinds.items()
+        if files
     ]
 
 
@@ -97,7 +101,7 @@ def _registration_hazards(declared: DeclaredDrop, step: DropTable, scope: DropSc
     message = how_to_register(show_table(declared.name), step.metadata_location)
     if scope.borrowed:
         borrowed = count(scope.borrowed, "file")
-        message += f". It borrows {borrowed} from outside its folders, which their owner may then delete"
+        message += f". It reads {borrowed} from outside its folders, which their owner may then delete"
     return [Hazard(Code.FILES_STAY, message)]
 
 

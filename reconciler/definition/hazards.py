@@ -58,7 +58,10 @@ def _names_differing_in_case(live: LiveTable | None, result: LiveTable) -> Itera
     for path, column in walk(result.definition.columns):
         first = seen.setdefault((*path[:-1], path[-1].lower()), path)
         if first != path and not {first, path} <= known:
-            message = f"{show_path(first)} and {show_path(path)} differ only in letter case, which most SQL ignores"
+            message = (
+                f"{show_path(first)} and {show_path(path)} differ only in letter case, so most SQL engines cannot "
+                "tell them apart. Rename one"
+            )
             yield Hazard(Code.NAMES_DIFFER_IN_CASE, message, column.line)
 
 
@@ -68,8 +71,11 @@ def _partition_per_value(live: LiveTable | None, result: LiveTable, line: int) -
     for each in result.definition.partition_by:
         type_ = types.get(each.source_id)
         if each.id not in known and each.transform == IDENTITY and type_ in TIMESTAMPS | {"time", "float", "double"}:
-            advice = f"; day({each.expression}) is the usual choice" if type_ in TIMESTAMPS else ""
-            message = f"{each.expression} is a {type_}, so each distinct value makes a partition{advice}"
+            advice = f"day({each.expression})" if type_ in TIMESTAMPS else "a column with fewer values"
+            message = (
+                f"{each.expression} is a {type_}, so each distinct value makes a partition, which can mean very many "
+                f"small files. Partition by {advice} instead"
+            )
             yield Hazard(Code.PARTITION_PER_VALUE, message, line)
 
 
@@ -78,7 +84,10 @@ def _old_layouts(live: LiveTable, result: LiveTable, rule_context: RuleContext, 
     for spec in live.specs:
         if spec.id != result.spec_id and sizes.get(spec.id) and str(spec) != _layout(result):
             layout = str(spec) if str(spec) == "unpartitioned" else f"partitioned by {spec}"
-            message = f"{show_size(sizes[spec.id])} stays {layout}; files.rewrite_old_partitions would move it"
+            message = (
+                f"{show_size(sizes[spec.id])} of existing data stays {layout}. "
+                "To rewrite it, set files.rewrite_old_partitions: true"
+            )
             yield Hazard(Code.OLD_PARTITION_LAYOUT, message, line)
 
 
@@ -91,7 +100,11 @@ def inherited_deletions(declared: DeclaredTable, steps: list[Step]) -> Iterator[
     settings = policy_settings(declared.policy)
     for key, kind in ((task.key, task.step) for task in TASKS if task.deletes):
         if key in settings and key in declared.source.inherited and any(_puts_into_effect(s, key, kind) for s in steps):
-            yield Hazard(Code.INHERITED_DELETION, f"{key}: {settings[key]} comes from {declared.source.inherited[key]}")
+            message = (
+                f"{key}: {settings[key]} comes from {declared.source.inherited[key]}. It deletes data, although this "
+                "table's file does not show it. To opt out, set the key to `off` in this table's file"
+            )
+            yield Hazard(Code.INHERITED_DELETION, message)
 
 
 def _puts_into_effect(step: Step, key: str, kind: type[Step]) -> bool:

@@ -37,7 +37,7 @@ def definition_sql(target: Target, step: Step) -> Statements:
 
 def _drop(target: Target, step: DropTable) -> Statements:
     if step.with_data and step.borrowed:
-        raise Inexpressible("PURGE would also delete the files that the table borrows from outside its folders")
+        raise Inexpressible("PURGE would also delete the files that the table reads from outside its folders")
     return [f"DROP TABLE {target.name}" + (" PURGE" if step.with_data else "")]
 
 

@@ -35,25 +35,25 @@ def compact_all_command(rule_context: RuleContext) -> str:
 def _after_rewrite(rule_context: RuleContext) -> str:
     live, policy = rule_context.live, rule_context.policy
     if not live.gc_enabled:
-        return "gc.enabled=false holds the bytes for ever"
+        return "the removed data stays in storage for ever, because gc.enabled=false"
     if policy.snapshots is None:
-        return "old snapshots hold the bytes for ever, unless you set retention.snapshots"
+        return "the removed data stays in storage, in old snapshots, for ever, unless you set retention.snapshots"
 
     timeline, properties = rule_context.facts[SnapshotTimeline()], live.definition.properties
     main = timeline.main or Ref(MAIN, 0)
     age = min(main.max_snapshot_age or millis(policy.snapshots), FOREVER_MS)
-    sentence = f"old snapshots hold the bytes for {show_duration(timedelta(milliseconds=age))}"
+    sentence = f"the removed data stays in storage, in old snapshots, for {show_duration(timedelta(milliseconds=age))}"
     least = main.min_snapshots or policy.min_snapshots or number_property(properties, MIN_SNAPSHOTS_PROPERTY) or 1
     if least > 1:
         sentence += f" and for {count(least - 1, 'more commit')} (min_snapshots)"
-    sentence += ", and the first apply after that deletes them"
+    sentence += ", and the first apply after that deletes it"
     default_age = number_property(properties, MAX_REF_AGE_PROPERTY)
     holders = [_hold(ref, timeline, default_age) for ref in timeline.refs if ref.name != MAIN]
     if live.has_row_lineage:
         streams = timeline.streams(millis(rule_context.now))
         holders += dict.fromkeys(f"{each} until it commits again, or {each.day(MARKER_LIFETIME)}" for each in streams)
     holders += [each.name for each in timeline.waiting(millis(rule_context.now)) if not each.name.startswith("branch")]
-    return f"{sentence}, except those held by {some(holders)}" if holders else sentence
+    return f"{sentence}, except what is held by {some(holders)}" if holders else sentence
 
 
 def _hold(ref: Ref, timeline: Timeline, default_age: int | None) -> str:

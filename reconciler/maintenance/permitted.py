@@ -38,8 +38,8 @@ def permitted_policy(declaration: Declaration | None, live: LiveTable, facts: Fa
     held = deletes_more_than(recorded, align_row_retention(recorded, policy, same_column=True))
     if declared and held and not findings.blocked:
         message = (
-            f"the file keeps more than the policy that was last applied ({listing(held)}), so maintenance deletes "
-            "only what both allow. Apply the file to make them agree"
+            f"the table's file retains more data than the last applied policy does ({listing(held)}), so maintenance "
+            "deletes only what both allow. Run `reconcile apply` without --only to make them agree"
         )
         findings.add(Hazard(Code.POLICY_NOT_APPLIED, message, declared.source.line_of("retention")))
     return policy, findings

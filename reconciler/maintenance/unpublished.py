@@ -52,5 +52,6 @@ def publish_will_fail(label: str, names: list[str]) -> Hazard:
     return Hazard(
         Code.PUBLISH_WILL_FAIL,
         f"after the step `{label}`, it may no longer be possible to fast-forward main to {some(names)}, or to "
-        "cherry-pick it. Publish anything that you need first, and start the next audit from main's new head.",
+        "cherry-pick it. Publish (fast-forward or cherry-pick) anything that you need first, and create the next "
+        "write-audit-publish branch from main's new head.",
     )

@@ -57,7 +57,7 @@ def foreign_metadata(files: Sequence[ForeignFile]) -> Block:
     earlier = (
         f"every metadata file that holds the uuid {some(uuids, 10)}"
         if uuids
-        else "it, and the unknown commits before it,"
+        else "it, and the earlier metadata files of commits that this catalog has not seen,"
     )
     return Block(
         Code.SHARED_LOCATION,
@@ -69,14 +69,14 @@ def foreign_metadata(files: Sequence[ForeignFile]) -> Block:
 
 def not_owned(location: str, origin: Origin, consequence: str) -> Block:
     if origin.other_catalog is None:
-        why = f"No apply created the table here, and {location} lies outside the catalog's warehouse and namespaces"
+        why = f"no apply created the table here, and {location} lies outside the catalog's warehouse and namespaces"
     else:
-        why = f"The table was first managed in another catalog, as environment {origin.other_catalog}"
+        why = f"the table was first managed in another catalog, as environment {origin.other_catalog}"
     return Block(
         Code.FILES_NOT_OWNED,
-        f"the table's files may be another catalog's, so {consequence}. {why}. If this is a copy that was registered "
+        f"{why}. The table's files may be another catalog's, so {consequence}. If this is a copy that was registered "
         "here, let the original table delete the files. If the folder is this table's alone, list this environment in "
-        f"the table's file, and run a full apply:\n  owns_files: [{origin.environment}]",
+        f"the table's file, and run `reconcile apply` without --only:\n  owns_files: [{origin.environment}]",
     )
 
 
@@ -92,11 +92,11 @@ def files_borrowed(tables: Sequence[Neighbour]) -> Block:
 
 def files_shared(users: Sequence[str]) -> Hazard:
     """Warn that files are kept for other tables. `users` names the table that reads each file."""
-    afterwards = "retention.orphan_files can free them once you have removed that table or metadata file"
     return Hazard(
         Code.FILES_SHARED,
-        f"{count(len(users), 'file')} that this table no longer needs will stay, for the sake of "
-        f"{some(list(dict.fromkeys(users)), 2)}. {afterwards}",
+        f"{count(len(users), 'file')} that this table no longer needs will stay, still in use by "
+        f"{some(list(dict.fromkeys(users)), 2)}. retention.orphan_files can free such files once you have removed the "
+        "table or metadata file that uses them",
     )
 
 
@@ -111,7 +111,8 @@ def unverified_neighbours(unreadable: Sequence[Unreadable], step: str, allow: tu
 def unchecked_neighbours(unreadable: Sequence[Unreadable]) -> Hazard:
     return Hazard(
         Code.UNCHECKED_NEIGHBOURS,
-        f"{_with_reasons(unreadable)}. If it reads files of this table, they will still be deleted",
+        f"{_with_reasons(unreadable)}. The step still runs, and may delete files that it needs. If it may share this "
+        "table's files, make it readable before you apply",
     )
 
 

@@ -59,10 +59,14 @@ def require_applicable(session: Session, plan: Plan) -> None:
     """Raise unless the plan was made against this session's catalog."""
     if plan.base is not None:
         raise ReconcileError(
-            f"this plan was made against the files at {plan.base}, not a catalog, so it cannot be applied"
+            f"this plan was made against the table files at {plan.base}, not a catalog, so it cannot be applied. "
+            "Plan again against the catalog"
         )
     if plan.catalog != session.address:
-        raise ReconcileError(f"this plan was made for another catalog: {plan.catalog}, not {session.address}")
+        raise ReconcileError(
+            f"this plan was made for another catalog ({plan.catalog}, not {session.address}), so it cannot be applied. "
+            "Check the environment's catalog in reconcile.yaml, or plan again"
+        )
 
 
 def apply_plan(

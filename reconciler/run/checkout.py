@@ -214,8 +214,8 @@ def _behind_branch(steps: Sequence[Step], ref: str) -> Block:
 
 def _without_git(steps: Sequence[Step], applied: Commit) -> Block:
     message = (
-        f"these files would lose data ({_losses(steps)}), and without git nothing shows that they are newer than "
-        f"commit {applied.id}, from which the table was last applied. Run from a git checkout, or set GITHUB_SHA to "
-        "the id of the commit that the files come from."
+        f"applying these table files would delete data ({_losses(steps)}). Without git, reconcile cannot tell whether "
+        f"they are newer than commit {applied.id}, from which the table was last applied. Run from a git checkout, or "
+        "set GITHUB_SHA to the id of the commit that the files come from."
     )
     return Block(Code.OLDER_CHECKOUT, message)

@@ -118,7 +118,9 @@ def _require_reachable(address: str) -> None:
             return
         except (OSError, ValueError) as error:
             reason = one_line(error)
-    raise ReconcileError(f"cannot reach Spark at {scheme}://{places}: {reason}")
+    raise ReconcileError(
+        f"cannot reach Spark at {scheme}://{places}: {reason}. Check that it is running, and that the address is right"
+    )
 
 
 def _retry_briefly(spark: Any) -> None:

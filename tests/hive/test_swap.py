@@ -281,7 +281,7 @@ def test_a_copy_that_the_store_confirms_and_loses_is_noticed(on_s3, monkeypatch,
     monkeypatch.setattr(
         Storage, "transfer", lambda self, pairs: transfer(self, [p for p in pairs if f"-{role}-00001" not in p[1]])
     )
-    assert ("arrived whole" in words(on_s3.compact()), on_s3.ids(), len(on_s3.names())) == (True, OLD, 3)
+    assert ("missing or incomplete" in words(on_s3.compact()), on_s3.ids(), len(on_s3.names())) == (True, OLD, 3)
     on_s3.assert_tidy()
 
 

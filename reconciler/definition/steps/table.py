@@ -135,7 +135,10 @@ class PolicyStep(DefinitionStep):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        warning = f"from now on, maintenance deletes more without asking, because of {listing(self.deletes_more)}"
+        warning = (
+            "from now on, maintenance deletes data that it kept before, without asking again, under "
+            f"{listing(self.deletes_more)}"
+        )
         return (warning,) if self.deletes_more else ()
 
 

@@ -95,7 +95,11 @@ class Swap:
                 elif decision == "abort":
                     self._abort()
                 else:
-                    raise ReconcileError(f"the commit or abort record beside {self._file.location} is damaged")
+                    raise ReconcileError(
+                        f"the file beside {self._file.location} that says whether the compaction was committed or "
+                        "aborted is damaged, so reconcile cannot tell which. Before you delete anything, read what "
+                        "docs/hive.md says about a damaged journal"
+                    )
                 return self._close()
         except UnknownOutcome:
             raise
@@ -116,7 +120,10 @@ class Swap:
         if not self._is_undecided():
             return False  # another run thought that this one had died, and took over
         if not (seen.has_staged_outputs and (self._renames or seen.has_full_trash)):
-            raise ReconcileError(f"not all files arrived whole in {self._folder}, so its old files stay")
+            raise ReconcileError(
+                f"some files that the compaction wrote in {self._folder} are missing or incomplete, so the old files "
+                "stay. Check the storage, and apply again"
+            )
         return True
 
     def _is_undecided(self) -> bool:
@@ -222,7 +229,10 @@ class Swap:
         seen = self._list()
         left = [name for name in names if name in seen.files]
         if not all(seen.has(kept[name], seen.files[name].size) for name in left):
-            raise ReconcileError(f"not all copies arrived whole in {self._folder}")
+            raise ReconcileError(
+                f"some hidden copies of files in {self._folder} are missing or incomplete, so their originals were "
+                "not deleted. Check the storage"
+            )
         self._delete(left)
 
     def _close(self) -> Outcome:
@@ -268,7 +278,9 @@ class Swap:
                 return seen
             self._delete(names)
             seen = None
-        raise ReconcileError(f"{self._at(names[0])} is still there after it was deleted")
+        raise ReconcileError(
+            f"{self._at(names[0])} is still listed after it was deleted. Check the permission to delete it"
+        )
 
     def _delete(self, names: Iterable[str]) -> None:
         delete_or_raise(self._storage, self._folder, map(self._at, names))

@@ -87,7 +87,10 @@ class StagedPartition:
         for _ in range(_ROUNDS):
             journal, synced = self._sync()
             if self._is_staged():
-                raise ReconcileError(f"a writer has pointed the partition at {self.staged} again")
+                raise ReconcileError(
+                    f"a writer has pointed the partition at the compaction's temporary folder {self.staged} again, so "
+                    "that folder cannot be removed. Restart that writer"
+                )
             if journal.phase != "filling":
                 journal.phase = "spent"
                 self._save(journal)
@@ -95,7 +98,10 @@ class StagedPartition:
             if not self._files(self.staged):
                 break
         else:
-            raise ReconcileError(f"a writer keeps adding files to {self.staged}. Restart that writer")
+            raise ReconcileError(
+                f"a writer keeps adding files to the compaction's temporary folder {self.staged}, so that folder "
+                "cannot be removed. Restart that writer"
+            )
         rest = [each.location for each in self.storage.list_folder(self.staged)[0]]
         self.claim.check()
         delete_or_raise(self.storage, self.work, [each for each in rest if _BOOKKEEPING.fullmatch(base_name(each))])

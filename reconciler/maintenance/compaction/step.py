@@ -65,7 +65,8 @@ class Compact(MaintenanceStep):
         if not self.files_in:
             if self.delete_files:
                 return f"remove {count(self.delete_files, 'delete file')} with no rows left to delete"
-            return f"whatever small files and deletes the row expiry leaves  (target {show_size(self.target_size)})"
+            target = show_size(self.target_size)
+            return f"any small files and delete files that remain after the row expiry  (target {target})"
         result = f"{self.files_out:,}" if self.into else f"about {self.files_out:,}"
         where = f" in {count(self.partitions, 'partition')}" if self.partitions else ""
         cost = show_size(self.size) + where + (f": {scope}" if scope else "")

@@ -44,7 +44,7 @@ class ExpireSnapshots(RetentionStep):
 
     @property
     def detail(self) -> str:
-        scope = f"replaced before {show_time(self.cutoff)}"
+        scope = f"that stopped being current before {show_time(self.cutoff)}"
         amount = f"{self.snapshots:,} of {self.total_snapshots:,}, freeing {self.amount}"
         return f"{scope}: {amount if self.snapshots else 'none yet'}  (keep {show_duration(self.keep)})"
 
@@ -58,7 +58,9 @@ class ExpireSnapshots(RetentionStep):
         if self.specs:
             notes.append(f"removes partition specs that nothing uses: {'; '.join(self.specs)}")
         if self.releases_specs:
-            notes.append("adds an empty snapshot if an old partition spec has lost its last file, to let the spec go")
+            notes.append(
+                "if no file uses an old partition spec any more, adds an empty snapshot so that the spec can be removed"
+            )
         if self.copies_checkpoint:
             streams = f": {some(list(self.repeated))}" if self.repeated else ""
             notes.append(

@@ -100,7 +100,7 @@ def _fewest_snapshots(setting: int | None, live: LiveTable) -> int:
 
 def _expire_snapshots(target: Target, step: ExpireSnapshots) -> str:
     if step.borrowed:
-        raise Inexpressible("Spark would also delete files that the table borrows from outside its folders")
+        raise Inexpressible("Spark would also delete files that the table reads from outside its folders")
     if step.copies_checkpoint:
         raise Inexpressible(
             "Spark would expire the last commit marker of a stream, which could then write a batch twice"

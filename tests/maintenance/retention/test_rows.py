@@ -158,10 +158,10 @@ def test_a_column_that_another_tool_dropped_blocks_only_its_step(local):
     ("keys", "tag", "sentence"),
     [
         ({}, False, "for ever, unless you set retention.snapshots"),
-        ({"properties": {"gc.enabled": "false"}}, False, "gc.enabled=false holds the bytes for ever"),
-        ({"retention": KEEP | {"snapshots": "7d"}}, False, "hold the bytes for 7d, and the first apply after that"),
+        ({"properties": {"gc.enabled": "false"}}, False, "for ever, because gc.enabled=false"),
+        ({"retention": KEEP | {"snapshots": "7d"}}, False, "in old snapshots, for 7d, and the first apply after that"),
         ({"retention": KEEP | {"snapshots": "7d", "min_snapshots": 3}}, False, "for 7d and for 2 more commits"),
-        ({"retention": KEEP | {"snapshots": "7d"}}, True, "except those held by tag audit for ever"),
+        ({"retention": KEEP | {"snapshots": "7d"}}, True, "except what is held by tag audit for ever"),
     ],
 )
 def test_the_plan_says_when_the_bytes_are_gone(local, keys, tag, sentence):

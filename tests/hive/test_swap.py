@@ -147,7 +147,7 @@ def test_a_partition_on_another_store_than_its_table_is_compacted_and_expired(hi
 
     def relocated(self, method, *arguments):
         reply = call(self, method, *arguments)
-        if method in ("get_partition", "get_partitions_by_names"):
+        if method in ("get_partition", "get_partitions_by_names") and arguments[0] == hive.db:
             for partition in reply if isinstance(reply, list) else [reply]:
                 partition.sd.location = folder.location
         return reply

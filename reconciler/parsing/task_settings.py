@@ -4,6 +4,7 @@ Every setting is inherited from the defaults key by key, and `off` cancels an in
 how it differs from that: `OnlyIf`, `NeverInherited` and `SetsProperty`.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -51,6 +52,6 @@ class TaskSettings(Section):
         return {key: getattr(self, key) for key in self.known_keys()}
 
     @classmethod
+    @abstractmethod
     def from_policy(cls, policy: Policy) -> Document:
         """Return the keys that `import` writes to declare this task's part of a policy. None leaves a key out."""
-        raise NotImplementedError

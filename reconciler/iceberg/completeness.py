@@ -44,6 +44,12 @@ def require_whole_lists(storage: Storage, metadata: TableMetadata, snapshots: It
         waiting += [parent] if parent else []
 
 
+def names_too_few_files(storage: Storage, snapshot: Snapshot) -> bool:
+    """Whether a snapshot's list names fewer files than its totals. `require_whole_lists` tells which one is wrong."""
+    total = _sum(snapshot, "total-data-files", "total-delete-files")
+    return total > 0 and (listed := count_files(storage, snapshot)) is not None and listed < total
+
+
 def _sum(snapshot: Snapshot, *keys: str) -> int:
     return sum(summary_total(snapshot, key) or 0 for key in keys)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import fastavro
 import pytest
 
 from reconciler.catalogs.catalog import Catalog
@@ -243,3 +244,18 @@ def test_a_table_is_not_created_in_or_around_another(local, keys):
 
     code = "location-not-empty" if keys.get("location") == "@" else "shared-location"
     assert (plan.blocked, plan.kinds) == ([code], []) and (code != "shared-location" or "db.outer" in plan.text)
+
+
+def test_a_borrower_whose_manifest_list_is_cut_short_blocks_expiry(local_lender):
+    scene, catalog = local_lender, local_lender.lake.catalog
+    catalog.create_table("db.other", scene.table.schema()).add_files(list(scene.data_files()))
+    append(catalog, "db.other", 7)
+    snapshot = catalog.load_table("db.other").current_snapshot()
+    with path_of(snapshot.manifest_list).open("rb") as file:
+        reader = fastavro.reader(file)
+        own = [row for row in reader if row["added_snapshot_id"] == snapshot.snapshot_id]
+    with path_of(snapshot.manifest_list).open("wb") as file:
+        fastavro.writer(file, reader.writer_schema, own)
+    replace_and_wait(scene)
+
+    assert "db.other" in scene.assert_blocked("unverified-neighbours")
